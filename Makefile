@@ -23,7 +23,7 @@ lint:
 	@scripts/lint
 
 bench: build
-	@HUTCH_BENCH_BIN=bin/hutch scripts/with-engines go run -tags embedguest ./internal/bench $(BENCH)
+	@HUTCH_BENCH_BIN=bin/hutch scripts/with-engines go run -tags embedguest ./internal/test/bench $(BENCH)
 
 soak:
 	@scripts/soak
@@ -39,4 +39,4 @@ release: guests
 
 guests:
 	@command -v go >/dev/null || { echo 'error: install Go 1.26 or later, then try again' >&2; exit 1; }
-	go run ./internal/guestbin/generate
+	go run ./internal/sandbox/guestbin/generate

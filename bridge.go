@@ -4,13 +4,13 @@ import (
 	"context"
 
 	"github.com/hutch-sandbox/hutch/internal/bridge"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 func init() {
 	bridge.Root = bridge.Calls[Config, *Sandbox]{
 		Open: openPinned, Exchange: (*Sandbox).exchange,
-		Manager: func(ctx context.Context, cfg Config) (*manager.Manager, error) {
+		Manager: func(ctx context.Context, cfg Config) (*sandbox.Manager, error) {
 			m, err := cfg.manager(ctx)
 			if err != nil {
 				return nil, err
@@ -24,7 +24,7 @@ func init() {
 			}
 			return err
 		},
-		Box: func(s *Sandbox) *manager.Box {
+		Box: func(s *Sandbox) *sandbox.Box {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			return s.box
@@ -37,7 +37,7 @@ func openPinned(ctx context.Context, cfg Config, how bridge.Opening) (*Sandbox, 
 	if err != nil {
 		return nil, err
 	}
-	var want manager.Want
+	var want sandbox.Want
 	if how.New {
 		if want, err = cfg.want(m.Host); err != nil {
 			return nil, err

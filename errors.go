@@ -5,16 +5,16 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // The errors that a caller may act on. Test for them with [errors.Is]. Those
 // about files and jobs match [io/fs.ErrNotExist] and its kin.
 var (
 	// ErrNotFound is a sandbox or a snapshot that does not exist.
-	ErrNotFound = manager.ErrNotFound
+	ErrNotFound = sandbox.ErrNotFound
 	// ErrChanged is a setting that takes [Config.Recreate].
-	ErrChanged = manager.ErrChanged
+	ErrChanged = sandbox.ErrChanged
 	// ErrLost means that the container or its engine went away in the middle of
 	// a call, whose work may be partly done. The next call brings the sandbox back.
 	ErrLost = wire.ErrLost

@@ -18,17 +18,17 @@ type rule struct {
 }
 
 var rules = []rule{
-	{of: `\.`, banned: `k8s\.io/.*|.*/cobra|.*/modelcontextprotocol/.*|go\.yaml\.in/.*|\./kube|\./internal/(cli|mcp|e2b|keeper|config)`,
+	{of: `\.`, banned: `k8s\.io/.*|.*/cobra|.*/modelcontextprotocol/.*|go\.yaml\.in/.*|\./kube|\./internal/(cli|mcp|serve|config)(/.*)?`,
 		why: "a program that imports the library links no front end and no Kubernetes client"},
 	{of: `\./cmd/hutch`, banned: `k8s\.io/api/.*|k8s\.io/client-go/kubernetes.*`,
 		why: "the generated clients would slow every start of the CLI"},
-	{of: `\.|\./(cmd/hutch|kube)`, banned: `testing|\./internal/(testenv|testbox|conformance)`, why: "test code is not shipped"},
+	{of: `\.|\./(cmd/hutch|kube)`, banned: `testing|\./internal/test/.*`, why: "test code is not shipped"},
 	{of: `\./internal/guest/.*`, banned: `[^./][^/]*\.[^/]*/.*|net/http|crypto/tls|os/exec`,
 		why: "the guest is small, and builds with no network"},
-	{of: `\./internal/(cli|mcp|e2b|e2b/envd|config)`, banned: `\./internal/(manager|engine/docker|guest/(daemon|proc|shell))|\./kube`, direct: true,
+	{of: `\./internal/(cli|mcp|serve|serve/envd|config)`, banned: `\./internal/(sandbox|engine/docker|guest/(daemon|proc|shell))|\./kube`, direct: true,
 		why: "front ends hold no sandbox logic"},
 	{of: `\./internal/mcp`, banned: `\./.*`, direct: true, why: "the MCP tools use the public API alone"},
-	{of: `\./internal/(spec|manager|link)`, banned: `\./internal/engine/docker|\./kube`, why: "they work on any engine"},
+	{of: `\./internal/sandbox(/.*)?`, banned: `\./internal/engine/docker|\./kube`, why: "they work on any engine"},
 	{of: `\./internal/egress/policy`, banned: `os|net/http|\./.*`, direct: true, why: "the policy is a pure function"},
 }
 

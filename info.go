@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // Info describes a sandbox.
@@ -62,14 +62,14 @@ type Mount struct {
 	ReadOnly bool   `json:"read_only"`
 }
 
-func briefInfo(e manager.Entry) Info {
+func briefInfo(e sandbox.Entry) Info {
 	return Info{
 		Name: e.Sandbox, Throwaway: e.Throwaway, Container: e.ID, State: string(e.State), Created: e.Created,
 		Image: cmp.Or(e.Record.Settings.Image, e.Image), Network: Network(e.Record.Settings.Network), Files: e.Files,
 	}
 }
 
-func briefInfos(entries []manager.Entry) []Info {
+func briefInfos(entries []sandbox.Entry) []Info {
 	infos := make([]Info, len(entries))
 	for i, e := range entries {
 		infos[i] = briefInfo(e)
@@ -77,7 +77,7 @@ func briefInfos(entries []manager.Entry) []Info {
 	return infos
 }
 
-func inspect(ctx context.Context, m *manager.Manager) (Info, error) {
+func inspect(ctx context.Context, m *sandbox.Manager) (Info, error) {
 	e, err := m.Inspect(ctx)
 	if err != nil {
 		return Info{}, exported(err)

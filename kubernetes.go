@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // Kubernetes is the settings of the engine "kubernetes", which a program gets
@@ -40,7 +40,7 @@ func (c Config) onCluster() bool {
 	return strings.EqualFold(c.Engine, "kubernetes") || c.Engine == "" && engine.IsCluster(c.Endpoint)
 }
 
-func (c Config) dialCluster(ctx context.Context, m *manager.Manager) (engine.Engine, error) {
+func (c Config) dialCluster(ctx context.Context, m *sandbox.Manager) (engine.Engine, error) {
 	return engine.DialCluster(ctx, engine.ClusterOptions{
 		Endpoint: c.Endpoint, ClusterSettings: engine.ClusterSettings(c.Kubernetes),
 		Waiting: func(reason string) { m.Progress(reason, 0, 0) },
@@ -50,7 +50,7 @@ func (c Config) dialCluster(ctx context.Context, m *manager.Manager) (engine.Eng
 // keepConnected mends box's stream whenever a cluster drops it, without waiting
 // for the next call: a throwaway ends when it has no stream, and a job behind
 // the proxy has no way out. It ends with the stream, or soon after.
-func (s *Sandbox) keepConnected(box *manager.Box) {
+func (s *Sandbox) keepConnected(box *sandbox.Box) {
 	if !s.config.onCluster() {
 		return
 	}

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // image is where the examples would name python:3.13, or any other.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // The functions here act on sandboxes without opening them. Of a Config they
 // use only what says which sandbox, profile, state directory and engine.
 
-func (c Config) manage(ctx context.Context, f func(*manager.Manager) error) error {
+func (c Config) manage(ctx context.Context, f func(*sandbox.Manager) error) error {
 	m, err := c.manager(ctx)
 	if err != nil {
 		return err
@@ -24,7 +24,7 @@ func (c Config) manage(ctx context.Context, f func(*manager.Manager) error) erro
 }
 
 // manageNamed is for a function that needs Config.Name.
-func (c Config) manageNamed(ctx context.Context, f func(*manager.Manager) error) error {
+func (c Config) manageNamed(ctx context.Context, f func(*sandbox.Manager) error) error {
 	if c.Name == "" {
 		return fmt.Errorf("the sandbox with no name was %w; give its name", ErrNotFound)
 	}
@@ -33,7 +33,7 @@ func (c Config) manageNamed(ctx context.Context, f func(*manager.Manager) error)
 
 // List describes the sandboxes of cfg's profile, by name. It leaves out Details.
 func List(ctx context.Context, cfg Config) (infos []Info, err error) {
-	err = cfg.manage(ctx, func(m *manager.Manager) error {
+	err = cfg.manage(ctx, func(m *sandbox.Manager) error {
 		entries, err := m.List(ctx)
 		infos = briefInfos(entries)
 		return err
@@ -43,7 +43,7 @@ func List(ctx context.Context, cfg Config) (infos []Info, err error) {
 
 // Inspect describes the sandbox that cfg names, without starting it.
 func Inspect(ctx context.Context, cfg Config) (info Info, err error) {
-	err = cfg.manageNamed(ctx, func(m *manager.Manager) (err error) {
+	err = cfg.manageNamed(ctx, func(m *sandbox.Manager) (err error) {
 		info, err = inspect(ctx, m)
 		return err
 	})
@@ -61,14 +61,14 @@ func (s *Sandbox) Inspect(ctx context.Context) (Info, error) {
 // Stop stops the sandbox that cfg names. Its processes end and what it had in
 // memory is lost; its sessions and other files are there when it is next used.
 func Stop(ctx context.Context, cfg Config) error {
-	return cfg.manageNamed(ctx, func(m *manager.Manager) error { return m.Stop(ctx) })
+	return cfg.manageNamed(ctx, func(m *sandbox.Manager) error { return m.Stop(ctx) })
 }
 
 // Remove removes the sandbox that cfg names, and forgets its settings. Its
 // persistent files stay for the next sandbox of that name; kept says where, if
 // it had any.
 func Remove(ctx context.Context, cfg Config) (kept string, err error) {
-	err = cfg.manageNamed(ctx, func(m *manager.Manager) (err error) {
+	err = cfg.manageNamed(ctx, func(m *sandbox.Manager) (err error) {
 		kept, err = cfg.remove(ctx, m, false)
 		return err
 	})
@@ -78,13 +78,13 @@ func Remove(ctx context.Context, cfg Config) (kept string, err error) {
 // Purge is [Remove], and deletes the persistent files too, whoever owns them.
 // If another sandbox shares them, they stay, and the error says so.
 func Purge(ctx context.Context, cfg Config) error {
-	return cfg.manageNamed(ctx, func(m *manager.Manager) error {
+	return cfg.manageNamed(ctx, func(m *sandbox.Manager) error {
 		_, err := cfg.remove(ctx, m, true)
 		return err
 	})
 }
 
-func (c Config) remove(ctx context.Context, m *manager.Manager, purge bool) (kept string, err error) {
+func (c Config) remove(ctx context.Context, m *sandbox.Manager, purge bool) (kept string, err error) {
 	want, err := Config{PersistDir: c.PersistDir, Defaults: Defaults{PersistDir: c.Defaults.PersistDir}}.want(m.Host)
 	if err != nil {
 		return "", err
@@ -104,8 +104,8 @@ type GCOptions struct {
 // GC removes the stopped containers of cfg's profile, and describes them. Their
 // sandboxes keep their settings and persistent files.
 func GC(ctx context.Context, cfg Config, opts GCOptions) (removed []Info, err error) {
-	err = cfg.manage(ctx, func(m *manager.Manager) error {
-		entries, err := m.Collect(ctx, manager.Collection{OlderThan: opts.OlderThan, DryRun: opts.DryRun})
+	err = cfg.manage(ctx, func(m *sandbox.Manager) error {
+		entries, err := m.Collect(ctx, sandbox.Collection{OlderThan: opts.OlderThan, DryRun: opts.DryRun})
 		removed = briefInfos(entries)
 		return err
 	})

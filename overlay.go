@@ -6,13 +6,13 @@ import (
 	"slices"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // overlay returns the variables that go with one command and are never stored:
 // the stand-in tokens, the forwarded values as they are now, and its own.
-func (s *Sandbox) overlay(ctx context.Context, box *manager.Box, own map[string]string) (set map[string]wire.Text, unset []string, err error) {
+func (s *Sandbox) overlay(ctx context.Context, box *sandbox.Box, own map[string]string) (set map[string]wire.Text, unset []string, err error) {
 	vars, unset, err := s.config.forwarded(s.manager.EnvFile)
 	if err != nil {
 		return nil, nil, err
@@ -33,7 +33,7 @@ func (s *Sandbox) overlay(ctx context.Context, box *manager.Box, own map[string]
 	}
 	maps.Copy(vars, own)
 	if options, ok := vars["NODE_OPTIONS"]; ok && box.Record.Proxied() {
-		vars["NODE_OPTIONS"] = manager.NodeOptions(options)
+		vars["NODE_OPTIONS"] = sandbox.NodeOptions(options)
 	}
 	set = make(map[string]wire.Text, len(vars))
 	for name, value := range vars {
@@ -58,12 +58,12 @@ func (c *Config) forwarded(envFile string) (set map[string]string, unset []strin
 
 // renewEgress reads the rules and keys afresh, checks the variables bound for a
 // command against them, and returns the tokens.
-func (s *Sandbox) renewEgress(ctx context.Context, box *manager.Box, forwarded, own map[string]string) (map[string]string, error) {
+func (s *Sandbox) renewEgress(ctx context.Context, box *sandbox.Box, forwarded, own map[string]string) (map[string]string, error) {
 	grant, notices, err := s.manager.Grant(s.manager.Latest(box.Record))
 	if err != nil {
 		return nil, err
 	}
-	for source, vars := range map[string]map[string]string{manager.ForwardedSource: forwarded, "the command's env": own} {
+	for source, vars := range map[string]map[string]string{sandbox.ForwardedSource: forwarded, "the command's env": own} {
 		more, err := grant.Screen(source, vars)
 		if err != nil {
 			return nil, err

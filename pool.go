@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/hutch-sandbox/hutch/internal/warm"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/warm"
 )
 
 // A Pool keeps throwaway sandboxes ready, so that getting one takes no wait.

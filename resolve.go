@@ -14,13 +14,13 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine/docker"
-	"github.com/hutch-sandbox/hutch/internal/guestbin"
-	"github.com/hutch-sandbox/hutch/internal/home"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
-	"github.com/hutch-sandbox/hutch/internal/link"
-	"github.com/hutch-sandbox/hutch/internal/manager"
-	"github.com/hutch-sandbox/hutch/internal/runflags"
-	"github.com/hutch-sandbox/hutch/internal/spec"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
 const (
@@ -36,7 +36,7 @@ func checkName(what, name string) error {
 }
 
 // manager locates the sandbox that c means. It has no engine yet.
-func (c Config) manager(ctx context.Context) (*manager.Manager, error) {
+func (c Config) manager(ctx context.Context) (*sandbox.Manager, error) {
 	dirs, err := home.Find(c.Home)
 	if err := cmp.Or(err, checkName("sandbox", c.Name), checkName("profile", c.Profile)); err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func (c Config) manager(ctx context.Context) (*manager.Manager, error) {
 	user, _ := os.UserHomeDir()
 	dir, _ := os.Getwd()
 	var reporting sync.Mutex
-	m := &manager.Manager{
+	m := &sandbox.Manager{
 		Dirs: dirs, EnvFile: envFile, Carrier: link.CarrierFrom(ctx),
 		Identity: spec.Identity{Home: dirs.Data, Profile: cmp.Or(c.Profile, "default"), SharedKey: c.SharedKey, Name: c.Name},
 		Host: spec.Host{
@@ -74,7 +74,7 @@ func (c Config) manager(ctx context.Context) (*manager.Manager, error) {
 }
 
 // dial gives m its engine.
-func (c Config) dial(ctx context.Context, m *manager.Manager) (err error) {
+func (c Config) dial(ctx context.Context, m *sandbox.Manager) (err error) {
 	if c.onCluster() {
 		m.Engine, err = c.dialCluster(ctx, m)
 		return exported(err)
@@ -87,7 +87,7 @@ func (c Config) dial(ctx context.Context, m *manager.Manager) (err error) {
 }
 
 // want checks the settings, and separates those that a sandbox remembers.
-func (c Config) want(host spec.Host) (manager.Want, error) {
+func (c Config) want(host spec.Host) (sandbox.Want, error) {
 	s := spec.Settings{
 		Image: c.Image, Workdir: c.Workdir, IdleTimeout: c.IdleTimeout,
 		CPUs: c.CPUs, Memory: c.Memory, Disk: c.Disk, PIDs: c.PIDs, ShmSize: c.ShmSize, Network: string(c.Network),
@@ -98,11 +98,11 @@ func (c Config) want(host spec.Host) (manager.Want, error) {
 		s.HostDir = new("")
 		if *c.MountCWD {
 			if s.HostDir = new(cmp.Or(c.HostDir, host.Dir)); *s.HostDir == "" {
-				return manager.Want{}, errors.New("mount_cwd: the current directory no longer exists; change to one that does")
+				return sandbox.Want{}, errors.New("mount_cwd: the current directory no longer exists; change to one that does")
 			}
 		}
 	}
-	want := manager.Want{Recreate: c.Recreate, Snapshot: c.Snapshot}
+	want := sandbox.Want{Recreate: c.Recreate, Snapshot: c.Snapshot}
 	var err error
 	if want.Defaults, err = c.Defaults.normalize(host); err != nil {
 		return want, err
@@ -122,15 +122,15 @@ func (c Config) want(host spec.Host) (manager.Want, error) {
 	return want, cmp.Or(checkTimeout(c.Timeout), hostenv.Check(c.ForwardEnv, c.PassthroughEnv))
 }
 
-func (d Defaults) normalize(host spec.Host) (manager.Defaults, error) {
+func (d Defaults) normalize(host spec.Host) (sandbox.Defaults, error) {
 	s, err := spec.Settings{
 		Image: d.Image, Workdir: d.Workdir, CPUs: d.CPUs, Memory: d.Memory, Disk: d.Disk,
 		PersistDir: d.PersistDir, CredentialFiles: d.CredentialFiles, ReadOnlyDirs: d.ReadOnlyDirs,
 	}.Normalize(host)
 	if err != nil {
-		return manager.Defaults{}, fmt.Errorf("default %w", err)
+		return sandbox.Defaults{}, fmt.Errorf("default %w", err)
 	}
-	return manager.Defaults{
+	return sandbox.Defaults{
 		Image: cmp.Or(s.Image, defaultImage), Workdir: s.Workdir, CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk,
 		PersistDir: s.PersistDir, CredentialFiles: s.CredentialFiles, ReadOnlyDirs: s.ReadOnlyDirs,
 	}, nil

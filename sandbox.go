@@ -7,22 +7,22 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/link"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // A Sandbox is an open connection to a container. It is safe for concurrent
 // use. If the container is stopped or removed, the next call brings it back.
 type Sandbox struct {
 	config  Config
-	manager *manager.Manager
-	pinned  bool // never started or made again; see manager.Attach
+	manager *sandbox.Manager
+	pinned  bool // never started or made again; see sandbox.Attach
 	// turn is held while the container is looked after. It is a channel so that
 	// waiting for it can be cancelled.
 	turn chan struct{}
 
 	mu      sync.Mutex // guards what follows; box and closed change only with turn held too
-	box     *manager.Box
+	box     *sandbox.Box
 	closed  bool
 	notices []string
 	noticed map[string]bool // standing conditions that have been reported
@@ -46,7 +46,7 @@ func open(ctx context.Context, cfg Config, mustBeNew bool) (*Sandbox, error) {
 	}
 	want.New = mustBeNew
 	if cfg.Name == "" || cfg.Throwaway {
-		m.Throwaway = manager.NewThrowaway()
+		m.Throwaway = sandbox.NewThrowaway()
 	}
 	if m.Forwarded, _, err = cfg.forwarded(m.EnvFile); err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func open(ctx context.Context, cfg Config, mustBeNew bool) (*Sandbox, error) {
 }
 
 // reopen replaces the connection. The caller has the turn.
-func (s *Sandbox) reopen(ctx context.Context, want manager.Want) error {
+func (s *Sandbox) reopen(ctx context.Context, want sandbox.Want) error {
 	open := s.manager.Open
 	if s.pinned {
 		open = s.manager.Attach
@@ -94,8 +94,8 @@ func (s *Sandbox) reopen(ctx context.Context, want manager.Want) error {
 
 // again asks for the sandbox as it is now, which another process may have
 // changed, except that its network is never to be more open than it was.
-func again(box *manager.Box) manager.Want {
-	return manager.Want{Last: box.Record, Defaults: box.Record.Defaults}
+func again(box *sandbox.Box) sandbox.Want {
+	return sandbox.Want{Last: box.Record, Defaults: box.Record.Defaults}
 }
 
 func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
@@ -114,7 +114,7 @@ func (s *Sandbox) takeTurn(ctx context.Context) (release func(), err error) {
 // connect returns a connection that has just been heard from. A request that
 // is lost cannot be sent again, because it may have been carried out; so a
 // dead connection has to be found out beforehand.
-func (s *Sandbox) connect(ctx context.Context) (*manager.Box, error) {
+func (s *Sandbox) connect(ctx context.Context) (*sandbox.Box, error) {
 	release, err := s.takeTurn(ctx)
 	if err != nil {
 		return nil, err
@@ -225,7 +225,7 @@ func (s *Sandbox) Close() error {
 	s.closed = true
 	s.mu.Unlock()
 	defer s.manager.Engine.Close()
-	var record *manager.Record
+	var record *sandbox.Record
 	if s.box != nil {
 		record = s.box.Record
 		s.box.Link.Close()

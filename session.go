@@ -8,9 +8,9 @@ import (
 	"io"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/capture"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/capture"
 )
 
 // A Session is a shell that remembers its directory, variables, functions,
@@ -156,7 +156,7 @@ func (s *Sandbox) cutShort(cause error) error {
 }
 
 // prepare checks a command, and connects for it.
-func (s *Session) prepare(ctx context.Context, cmd *Command) (*manager.Box, *wire.Command, error) {
+func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Box, *wire.Command, error) {
 	if err := cmp.Or(cmd.check(), checkName("session", s.name)); err != nil {
 		return nil, nil, err
 	}

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/link"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // A Snapshot is a saved sandbox: its container's layer, /root, /workspace and
@@ -22,7 +22,7 @@ type Snapshot struct {
 	Size int64 `json:"size"`
 }
 
-func snapshotInfo(s *manager.Snapshot) Snapshot {
+func snapshotInfo(s *sandbox.Snapshot) Snapshot {
 	info := Snapshot{ID: s.ID, Name: s.Name, Sandbox: s.Sandbox, Created: s.Created}
 	if s.Record != nil {
 		info.Image = s.Record.Settings.Image
@@ -104,5 +104,5 @@ func Snapshots(ctx context.Context, cfg Config) ([]Snapshot, error) {
 // RemoveSnapshot deletes a snapshot of cfg's profile, given by id or name.
 // Sandboxes that came from it are not affected.
 func RemoveSnapshot(ctx context.Context, cfg Config, snapshot string) error {
-	return cfg.manage(ctx, func(m *manager.Manager) error { return m.RemoveSnapshot(ctx, snapshot) })
+	return cfg.manage(ctx, func(m *sandbox.Manager) error { return m.RemoveSnapshot(ctx, snapshot) })
 }

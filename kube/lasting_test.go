@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 )
 
 func run(t *testing.T, box *hutch.Sandbox, script, want string) (notices []string) {

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/guestbin"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 	_ "github.com/hutch-sandbox/hutch/kube"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 const apiKey = "e2b_0123456789abcdef0123456789abcdef"
@@ -30,7 +30,7 @@ for await (const line of createInterface({ input: process.stdin })) {
 // startSDK returns a function that runs statements with E2B's own client.
 func startSDK(t *testing.T) func(format string, args ...any) {
 	node := exec.CommandContext(t.Context(), "node", "--input-type=module", "--eval", sdkDriver)
-	node.Dir, node.Stderr = "../internal/e2b/sdk", t.Output()
+	node.Dir, node.Stderr = "../internal/serve/sdk", t.Output()
 	in, err := node.StdinPipe()
 	must(t, err)
 	out, err := node.StdoutPipe()

@@ -42,7 +42,7 @@ stop_started() {
 	done
 }
 
-# engines_up exports the variables that internal/testenv reads. Every engine has
+# engines_up exports the variables that internal/test/testenv reads. Every engine has
 # the test images, and those started here are stopped when the shell exits.
 engines_up() {
 	local name own packages=() loads=()

@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/manager"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // Root is a Calls[hutch.Config, *hutch.Sandbox], set as package hutch is
@@ -15,13 +15,13 @@ var Root any
 // Calls reach into package hutch.
 type Calls[Config, Sandbox any] struct {
 	// Manager returns a manager whose engine the caller must close.
-	Manager func(context.Context, Config) (*manager.Manager, error)
+	Manager func(context.Context, Config) (*sandbox.Manager, error)
 	// Check finds the mistakes in settings that take no engine to see.
 	Check func(context.Context, Config) error
-	// Open opens a pinned sandbox: see [manager.Manager.Attach].
+	// Open opens a pinned sandbox: see [sandbox.Manager.Attach].
 	Open func(context.Context, Config, Opening) (Sandbox, error)
 	// Box returns a sandbox's connection as it is now.
-	Box func(Sandbox) *manager.Box
+	Box func(Sandbox) *sandbox.Box
 	// Exchange starts a stateless exchange with the guest.
 	Exchange func(Sandbox, context.Context, wire.Request) (*wire.Stream, error)
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/guestbin"
-	"github.com/hutch-sandbox/hutch/internal/home"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

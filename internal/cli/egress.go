@@ -11,9 +11,9 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/egress"
-	"github.com/hutch-sandbox/hutch/internal/home"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
-	"github.com/hutch-sandbox/hutch/internal/spec"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
 func (a *app) egressCommand() *cobra.Command {

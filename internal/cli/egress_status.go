@@ -19,7 +19,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/egress"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
 )
 
 func (a *app) statusCommand() *cobra.Command {

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/testbox"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // patience bounds every wait. No test depends on it.

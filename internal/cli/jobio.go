@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/capture"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/capture"
 )
 
 // logSize is how much of a job's output the sandbox keeps.

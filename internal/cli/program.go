@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hutch-sandbox/hutch/internal/guestbin"
-	"github.com/hutch-sandbox/hutch/internal/home"
-	"github.com/hutch-sandbox/hutch/internal/keeper"
+	"github.com/hutch-sandbox/hutch/internal/cli/keeper"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
 )
 
 // version is the one that the Go toolchain took from the tag or the commit.

@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/cli/keeper"
 	"github.com/hutch-sandbox/hutch/internal/config"
-	"github.com/hutch-sandbox/hutch/internal/keeper"
-	"github.com/hutch-sandbox/hutch/internal/link"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // locate returns settings that serve to find, list or remove sandboxes.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/hutch-sandbox/hutch/internal/config"
-	"github.com/hutch-sandbox/hutch/internal/e2b"
+	"github.com/hutch-sandbox/hutch/internal/serve"
 	"github.com/hutch-sandbox/hutch/internal/textfile"
 )
 
@@ -44,7 +44,7 @@ limits are under "serve" in the config file.`,
 			if err != nil {
 				return err
 			}
-			opts := e2b.Options{Serve: a.loaded.Serve, Config: cfg, Version: version(), Log: serveLog(verbose)}
+			opts := serve.Options{Serve: a.loaded.Serve, Config: cfg, Version: version(), Log: serveLog(verbose)}
 			certificate, err := loadCertificate(cmp.Or(flags.TLSCert, opts.TLSCert), cmp.Or(flags.TLSKey, opts.TLSKey))
 			if err != nil {
 				return err
@@ -58,7 +58,7 @@ limits are under "serve" in the config file.`,
 				return err
 			}
 			defer l.Close()
-			server, err := e2b.New(cmd.Context(), opts)
+			server, err := serve.New(cmd.Context(), opts)
 			if err != nil {
 				return err
 			}

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/hutch-sandbox/hutch/internal/home"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 	"github.com/hutch-sandbox/hutch/internal/textfile"
 )
 

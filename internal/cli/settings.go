@@ -13,7 +13,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/config"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
 )
 
 const defaultName = "default"

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/home"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 	"github.com/hutch-sandbox/hutch/internal/textfile"
 )
 

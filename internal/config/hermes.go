@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
 )
 
 // hermes is what a Hermes configuration says beyond the fields of a Config.

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
 )
 
 // hermesSections are top-level keys of Hermes's that hutch does not have.

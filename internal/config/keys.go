@@ -8,7 +8,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
 )
 
 // A key is one setting, or a section of them.

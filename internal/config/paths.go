@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/hutch-sandbox/hutch/internal/runflags"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
 )
 
 func hostPath(field *string) reader {

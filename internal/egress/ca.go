@@ -17,7 +17,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/home"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 const (

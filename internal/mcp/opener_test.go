@@ -22,8 +22,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/testbox"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // slowImage serves Busybox, with a file /padding that no engine has yet, from a

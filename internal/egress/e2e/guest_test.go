@@ -15,8 +15,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
-	"github.com/hutch-sandbox/hutch/internal/link"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // The agent can replace the guest, so here the test takes the guest's place.

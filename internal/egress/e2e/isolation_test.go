@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/testbox"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // The image is small enough to be read whole. All searching is done on the

@@ -12,8 +12,8 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/runflags"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 func TestHardening(t *testing.T) {

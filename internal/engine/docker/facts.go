@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/home"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 // Facts implements [engine.Engine].

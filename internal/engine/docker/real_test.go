@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 const busybox = testenv.Busybox

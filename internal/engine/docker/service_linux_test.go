@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // withPodman gives a machine the real podman program, with storage of its own

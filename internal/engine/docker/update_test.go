@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/testenv"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // inForce prints the CPU quota, memory, memory with swap, and processes, on

@@ -1,0 +1,155 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+)
+
+const (
+	leftoverAge   = 10 * time.Minute
+	sweepInterval = time.Minute
+)
+
+// Collection says what Collect takes.
+type Collection struct {
+	// OlderThan is how long ago it must have stopped. Zero is ten minutes.
+	OlderThan time.Duration
+	DryRun    bool
+
+	// leftoversOnly spares a named sandbox that has run, which a reboot stops.
+	leftoversOnly bool
+}
+
+// sweep removes leftovers unasked. Listing every container for each new one
+// would be slow with hundreds, so it rests between rounds.
+func (m *Manager) sweep(ctx context.Context) {
+	stamp := filepath.Join(m.Dirs.Cache, filepath.Base(m.enginePath(m.Identity.Scope(), "swept")))
+	if exists(stamp) && !olderThan(stamp, sweepInterval) {
+		return
+	}
+	home.WriteFile(stamp, nil)
+	m.Collect(ctx, Collection{leftoversOnly: true})
+}
+
+// Collect removes the profile's containers that are over, and returns them. It
+// never forces, so one that has started again meanwhile stays. A sandbox keeps
+// its persistent files and its settings.
+func (m *Manager) Collect(ctx context.Context, what Collection) (removed []Entry, err error) {
+	if what.OlderThan < 0 {
+		return nil, fmt.Errorf("the age %v is negative; give one such as 10m", what.OlderThan)
+	}
+	what.OlderThan = cmp.Or(what.OlderThan, leftoverAge)
+	all, err := m.containers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var failures []error
+	for _, c := range all {
+		if !m.isOver(ctx, &c, what) {
+			continue
+		}
+		e := m.entry(&c)
+		if !what.DryRun {
+			if err := m.of(&c).removeIfIdle(ctx, c.ID); errors.Is(err, engine.ErrConflict) {
+				continue
+			} else if err != nil {
+				failures = append(failures, err)
+				continue
+			}
+		}
+		removed = append(removed, e)
+	}
+	if !what.DryRun {
+		m.forgetThrowaways(ctx, what.OlderThan, all)
+	}
+	if !what.DryRun && !what.leftoversOnly {
+		m.dropUnfinishedSnapshots()
+		m.pruneLayers(ctx)
+	}
+	return removed, errors.Join(failures...)
+}
+
+// removeIfIdle spares a container that another process is at work on.
+func (m *Manager) removeIfIdle(ctx context.Context, id string) error {
+	if exists(m.lockPath()) {
+		lock := flock.New(m.lockPath())
+		defer lock.Close()
+		if free, _ := lock.TryLock(); !free {
+			return engine.ErrConflict
+		}
+	}
+	return m.Engine.Remove(ctx, id, false)
+}
+
+func (m *Manager) isOver(ctx context.Context, c *engine.Container, what Collection) bool {
+	age, owner := what.OlderThan, m.of(c)
+	if c.State == engine.Created {
+		// After a reboot, Podman says this of containers that have run.
+		_, filed, err := owner.recordOf(c)
+		return time.Since(c.Created) > age && !(what.leftoversOnly && (filed || err != nil))
+	} else if c.State != engine.Stopped || what.leftoversOnly && owner.Throwaway == "" {
+		return false
+	}
+	full, err := m.Engine.Find(ctx, c.ID)
+	if owner.Throwaway != "" {
+		age = min(age, 5*time.Second) // its owner may be reading why it failed
+	}
+	return err == nil && !full.Finished.IsZero() && time.Since(full.Finished) > age
+}
+
+// tokensNote is a file that says that a throwaway has egress tokens.
+func (m *Manager) tokensNote() string { return m.enginePath(m.ID(), "tokens") }
+
+// forgetThrowaways drops the files of throwaways whose owners were killed.
+func (m *Manager) forgetThrowaways(ctx context.Context, age time.Duration, listed []engine.Container) {
+	for _, kind := range []string{"tokens", "boot"} {
+		for _, id := range m.filedIDs(kind) {
+			dead := *m
+			dead.Identity.Name, dead.Throwaway = "", id
+			name := dead.containerName()
+			if !olderThan(m.enginePath(id, kind), age) || slices.ContainsFunc(listed, func(c engine.Container) bool { return c.Name == name }) {
+				continue
+			}
+			if _, err := m.Engine.Find(ctx, name); errors.Is(err, engine.ErrNotFound) {
+				dead.forgetThrowaway()
+			}
+		}
+	}
+}
+
+func (m *Manager) forgetThrowaway() {
+	if egress.Forget(m.Dirs.Egress(), m.EgressSandbox()) == nil {
+		os.Remove(m.tokensNote())
+	}
+	os.Remove(m.bootPath())
+	os.Remove(m.lockPath())
+}
+
+// dropUnfinishedSnapshots deletes those whose takers died.
+func (m *Manager) dropUnfinishedSnapshots() {
+	entries, _ := os.ReadDir(m.snapshotDir(""))
+	for _, entry := range entries {
+		dir := m.snapshotDir(entry.Name())
+		if _, err := os.Stat(filepath.Join(dir, "snapshot.json")); errors.Is(err, fs.ErrNotExist) && olderThan(dir, 24*time.Hour) {
+			os.RemoveAll(dir)
+		}
+	}
+}
+
+func olderThan(path string, age time.Duration) bool {
+	info, err := os.Stat(path)
+	return err == nil && time.Since(info.ModTime()).Abs() > age
+}

@@ -1,0 +1,110 @@
+package sandbox
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/egress"
+	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+)
+
+// install copies the guest and its files into a container. knock asks a guest
+// that is running there to make room for a connection.
+func (m *Manager) install(ctx context.Context, id string, r *Record, knock bool) error {
+	if m.cluster() != nil && (!knock || r.Image.ID == "") {
+		_, err := m.bootPod(ctx, id, new(*r)) // others may be reading r
+		return err
+	}
+	if r.lent() {
+		boot, err := json.Marshal(m.boot(r))
+		if err != nil {
+			return err
+		}
+		return m.installLent(ctx, id, boot, knock)
+	}
+	archive, err := m.guestArchive(ctx, r, knock)
+	if err != nil {
+		return err
+	}
+	if err := m.Engine.CopyIn(ctx, id, r.installDir(), archive); err != nil {
+		return fmt.Errorf("cannot copy the guest into the container: %w", err)
+	}
+	return nil
+}
+
+// bootPod starts a container on a cluster, and completes r with what its image
+// turns out to be. Another node may have another CPU, or a newer image.
+func (m *Manager) bootPod(ctx context.Context, id string, r *Record) (notices []string, err error) {
+	return m.cluster().Boot(ctx, id, r.installDir(), func(image *engine.Image) (io.Reader, error) {
+		r.Image, r.User = *image, image.User
+		return m.guestArchive(ctx, r, false)
+	})
+}
+
+// installDir is where the guest's archive is unpacked. A read-only root takes
+// files only in its one volume.
+func (r *Record) installDir() string {
+	if r.mounted(wire.Root) {
+		return wire.Root + "/"
+	}
+	return "/"
+}
+
+func (m *Manager) guestArchive(ctx context.Context, r *Record, knock bool) (io.Reader, error) {
+	program, err := m.Guests.Get(ctx, r.Image.Arch)
+	if err != nil {
+		return nil, err
+	}
+	boot, err := json.Marshal(m.boot(r))
+	if err != nil {
+		return nil, err
+	}
+	var archive bytes.Buffer
+	archive.Grow(len(program) + 16<<10)
+	w := tar.NewWriter(&archive)
+	add := func(path string, kind byte, mode int64, content []byte) {
+		if name, ok := strings.CutPrefix(path, r.installDir()); ok {
+			w.WriteHeader(&tar.Header{Typeflag: kind, Name: name, Mode: mode, Size: int64(len(content)), ModTime: time.Now()})
+			w.Write(content)
+		}
+	}
+	add(wire.Root, tar.TypeDir, 0o755, nil)
+	add(wire.Program, tar.TypeReg, 0o755, program)
+	add(wire.BootFile, tar.TypeReg, 0o644, boot)
+	if r.Proxied() {
+		add(wire.Roots, tar.TypeReg, 0o644, egress.PublicRoots())
+	}
+	if knock {
+		add(wire.Knock, tar.TypeReg, 0o644, nil)
+	} else {
+		// The guest may not be root. One that is closes these to other users.
+		add(wire.RunDir, tar.TypeDir, 0o1777, nil)
+		add(wire.VarDir, tar.TypeDir, 0o777, nil)
+	}
+	return &archive, w.Close()
+}
+
+func (m *Manager) boot(r *Record) wire.Boot {
+	boot := wire.Boot{
+		Version: 1, Instance: r.Instance, User: r.User, ImageEnv: r.Image.Env, ImageDir: r.Image.WorkingDir, Own: r.Own,
+		Supervised: r.Supervised, Throwaway: m.Throwaway != "", Proxy: r.Proxied(), Settings: r.guestSettings(),
+		Volatile: "/tmp",
+	}
+	if !r.Supervised {
+		boot.Entrypoint = r.Image.Entrypoint
+	}
+	if !r.Persistent() {
+		boot.Volatile = strings.Join(append([]string{"/tmp"}, r.Own...), ", ")
+	}
+	if m.cluster() != nil {
+		boot.Volatile, boot.Linger = "the image's directories, such as installed packages", linger
+	}
+	return boot
+}

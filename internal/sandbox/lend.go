@@ -1,0 +1,91 @@
+package sandbox
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
+)
+
+// Copying the guest in is the slowest step of a start that hutch can avoid. So a
+// throwaway on this machine has it lent, as read-only mounts. A sandbox that
+// lasts gets a copy: it must not depend on a cache, and takes a newer guest at
+// each start.
+
+// lend adds the mounts to the plan, if they will serve.
+func (m *Manager) lend(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts) bool {
+	s := &plan.Spec
+	local := runtime.GOOS == "linux" && !facts.Remote && !facts.SELinux && !facts.Snap
+	// Only root can make the guest's directories for itself.
+	plain := s.User == "0:0" && !s.ReadOnly && !plan.Supervised && !r.Proxied()
+	refused := exists(m.unlentNote()) && !olderThan(m.unlentNote(), 24*time.Hour)
+	if !s.AutoRemove || s.Name != m.containerName() || !local || !plain || refused {
+		return false
+	}
+	program, err := m.lendableGuest(ctx, r.Image.Arch)
+	if err != nil || os.MkdirAll(filepath.Dir(m.bootPath()), 0o700) != nil || os.WriteFile(m.bootPath(), nil, 0o600) != nil {
+		return false
+	}
+	s.Mounts = append(s.Mounts,
+		engine.Mount{Kind: engine.Bind, Source: program, Target: wire.Program, ReadOnly: true},
+		engine.Mount{Kind: engine.Bind, Source: m.bootPath(), Target: wire.BootFile, ReadOnly: true})
+	return true
+}
+
+// lendableGuest returns the path of a file that holds the guest.
+func (m *Manager) lendableGuest(ctx context.Context, arch string) (string, error) {
+	program, err := m.Guests.Get(ctx, arch)
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(m.Dirs.Cache, "lent", fmt.Sprintf("guest-%s-%08x", arch, crc32.ChecksumIEEE(program)))
+	if there, _ := os.ReadFile(path); bytes.Equal(there, program) {
+		return path, os.Chmod(path, 0o755)
+	}
+	// Of processes that race, only the first may put one there: an engine cannot
+	// mount a file that is being replaced.
+	draft := path + "." + newID()
+	defer os.Remove(draft)
+	if err := cmp.Or(home.WriteFile(draft, program), os.Chmod(draft, 0o755)); err != nil {
+		return "", err
+	}
+	if os.Link(draft, path) != nil {
+		if there, _ := os.ReadFile(path); !bytes.Equal(there, program) {
+			return path, os.Rename(draft, path)
+		}
+	}
+	return path, nil
+}
+
+// bootPath is the file that is lent as wire.BootFile.
+func (m *Manager) bootPath() string { return m.enginePath(m.ID(), "boot") }
+
+// unlentNote is a file that says that the engine could not use what was lent.
+func (m *Manager) unlentNote() string {
+	return filepath.Join(m.Dirs.Cache, filepath.Base(m.enginePath("engine", "unlent")))
+}
+
+func (r *Record) lent() bool { return r.mounted(wire.BootFile) }
+
+// installLent is install for a container that has its guest lent.
+func (m *Manager) installLent(ctx context.Context, id string, boot []byte, knock bool) error {
+	if !knock {
+		return os.WriteFile(m.bootPath(), boot, 0o600)
+	}
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	w.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: strings.TrimPrefix(wire.Knock, "/"), Mode: 0o644})
+	return cmp.Or(w.Close(), m.Engine.CopyIn(ctx, id, "/", &archive))
+}

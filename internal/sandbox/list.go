@@ -1,0 +1,83 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/engine"
+)
+
+// Entry is a sandbox's container with what hutch knows about it.
+type Entry struct {
+	engine.Container
+	Sandbox   string
+	Throwaway bool
+	Record    *Record
+	Files     string // where the persistent files are, if there are any
+}
+
+// of returns a manager for another container of the profile.
+func (m *Manager) of(c *engine.Container) *Manager {
+	other := *m
+	other.Identity.Name, other.Throwaway = c.Labels[labelName], ""
+	if c.Labels[labelThrowaway] == "true" {
+		other.Throwaway = strings.TrimSuffix(strings.TrimPrefix(c.Name, "hutch-"), "-next")
+	}
+	return &other
+}
+
+func (m *Manager) entry(c *engine.Container) Entry {
+	m = m.of(c)
+	e := Entry{Container: *c, Sandbox: m.Identity.Name, Throwaway: m.Throwaway != ""}
+	if e.Record, _, _ = m.recordOf(c); e.Record == nil {
+		e.Record = &Record{}
+	} else if e.Record.Persistent() {
+		e.Files = m.filesPlace(e.Record)
+	}
+	return e
+}
+
+// Inspect describes the sandbox.
+func (m *Manager) Inspect(ctx context.Context) (Entry, error) {
+	c, err := m.Engine.Find(ctx, m.containerName())
+	if errors.Is(err, engine.ErrNotFound) && m.Replacing() {
+		c, err = m.Engine.Find(ctx, m.nextName())
+	}
+	if errors.Is(err, engine.ErrNotFound) || err == nil && c.Labels[labelScope] != m.Identity.Scope() {
+		return Entry{}, m.notFound()
+	} else if err != nil {
+		return Entry{}, err
+	}
+	return m.entry(c), nil
+}
+
+// containers lists the profile's containers. One that somebody else has made
+// from a snapshot's image has the labels too, but not the name.
+func (m *Manager) containers(ctx context.Context) ([]engine.Container, error) {
+	all, err := m.Engine.List(ctx, map[string]string{labelScope: m.Identity.Scope()})
+	return slices.DeleteFunc(all, func(c engine.Container) bool {
+		other := m.of(&c)
+		return c.Name != other.containerName() && c.Name != other.nextName() ||
+			other.Throwaway != "" && !strings.HasPrefix(other.Throwaway, throwawayPrefix)
+	}), err
+}
+
+// List describes the profile's sandboxes, without their limits and mounts.
+func (m *Manager) List(ctx context.Context) ([]Entry, error) {
+	all, err := m.containers(ctx)
+	var entries []Entry
+	names := map[string]bool{}
+	for _, c := range all {
+		names[c.Name] = true
+	}
+	for _, c := range all {
+		// A sandbox has two containers while one replaces the other.
+		if owner := m.of(&c); c.Name != owner.nextName() || !names[owner.containerName()] {
+			entries = append(entries, m.entry(&c))
+		}
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Sandbox+"\x00"+a.Name, b.Sandbox+"\x00"+b.Name) })
+	return entries, err
+}

@@ -1,0 +1,241 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/bridge"
+	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/warm"
+)
+
+// A sandbox with no lease is being started or waits in a pool. Its owner gives
+// it up before strayAge, so after that any server may remove it.
+const (
+	startLimit = 10 * time.Minute
+	shelfLife  = 15 * time.Minute
+	strayAge   = startLimit + shelfLife + 5*time.Minute
+)
+
+// fresh is a sandbox that no client has had.
+type fresh struct {
+	id   string
+	box  *hutch.Sandbox
+	made time.Time
+}
+
+func (f *Fleet) newPool(name string, t Template) *warm.Pool[*fresh] {
+	return warm.New(f.life, warm.Options[*fresh]{
+		Size: t.Pool, Discard: f.discard,
+		Make:   func(ctx context.Context) (*fresh, error) { return f.start(ctx, t.Config, false) },
+		Fresh:  func(s *fresh) bool { return time.Since(s.made) < shelfLife && f.root.Box(s.box).Link.Alive() },
+		Failed: func(err error) { f.opts.Log.Error("cannot fill the pool", "template", name, "error", err) },
+	})
+}
+
+func (f *Fleet) start(ctx context.Context, cfg hutch.Config, alone bool) (*fresh, error) {
+	ctx, cancel := context.WithTimeout(ctx, startLimit)
+	defer cancel()
+	cfg.Progress = func(p hutch.Progress) { f.notice(p.Message) }
+	id := f.owner + randomText(idLength-ownerLength)
+	box, err := f.open(ctx, id, cfg, bridge.Opening{New: true, Alone: alone})
+	if err != nil {
+		f.manager.Named(namePrefix + id).Forget()
+		return nil, err
+	}
+	for _, text := range box.Notices() {
+		f.notice(text)
+	}
+	return &fresh{id, box, time.Now()}, nil
+}
+
+// notice logs once what each sandbox of a template would say again.
+func (f *Fleet) notice(text string) {
+	f.mu.Lock()
+	if len(f.noticed) > 1000 { // a cluster's reasons name their pods
+		clear(f.noticed)
+	}
+	said := f.noticed[text]
+	f.noticed[text] = true
+	f.mu.Unlock()
+	if !said {
+		f.opts.Log.Warn("notice", "text", text)
+	}
+}
+
+func (f *Fleet) discard(s *fresh) error {
+	ctx, cancel := detached(f.life)
+	defer cancel()
+	s.box.Close()
+	defer f.manager.Named(namePrefix + s.id).Forget()
+	return f.manager.Engine.Remove(ctx, f.root.Box(s.box).Container, true)
+}
+
+// Template returns the template of that name.
+func (f *Fleet) Template(name string) (Template, error) {
+	t, ok := f.opts.Templates[name]
+	if !ok {
+		return t, fmt.Errorf("%w %.130q; use one of %s, or add it under serve.templates",
+			ErrNoTemplate, name, strings.Join(slices.Sorted(maps.Keys(f.opts.Templates)), ", "))
+	}
+	return t, nil
+}
+
+// Create hands out a sandbox of lease.Template, which is to live for timeout.
+func (f *Fleet) Create(ctx context.Context, lease Lease, env map[string]string, timeout time.Duration) (Info, error) {
+	t, err := f.Template(lease.Template)
+	if err != nil {
+		return Info{}, err
+	}
+	cfg, narrowed, err := narrow(t.Config, lease.Only)
+	if err != nil {
+		return Info{}, err
+	} else if lease.AutoPause && f.clustered() {
+		return Info{}, fmt.Errorf("pausing is %w on Kubernetes", ErrUnsupported)
+	}
+	freeLocked, err := f.reserve(ctx)
+	if err != nil {
+		return Info{}, err
+	}
+	defer f.locked(freeLocked)
+
+	var s *fresh
+	pooled := false
+	if pool := f.pools[lease.Template]; pool != nil && !narrowed {
+		s, pooled = pool.Take()
+	}
+	if !pooled {
+		// A pull that outlasts the client goes on, for the sake of its next try.
+		err := f.whileStarting(func() (err error) {
+			s, err = f.start(f.life, cfg, narrowed)
+			return err
+		})
+		if err != nil {
+			return Info{}, err
+		}
+	}
+	now := time.Now().UTC()
+	lease.Started, lease.Deadline, lease.HasEnv, lease.User, lease.Workdir = now, now.Add(timeout), len(env) > 0, t.User, cfg.Workdir
+	info, err := f.grant(ctx, s, lease, env, freeLocked)
+	if err != nil {
+		f.discard(s)
+		return Info{}, err
+	}
+	if pooled {
+		f.fromPool.Add(1)
+	} else {
+		f.started.Add(1)
+	}
+	f.opts.Log.Info("sandbox created", "sandbox", s.id, "template", lease.Template, "pooled", pooled, "deadline", lease.Deadline)
+	return info, nil
+}
+
+// grant records the lease, and gives the sandbox the place that was reserved.
+func (f *Fleet) grant(ctx context.Context, s *fresh, lease Lease, env map[string]string, freeLocked func()) (Info, error) {
+	h, release, err := f.hold(ctx, s.id)
+	if err != nil {
+		return Info{}, err
+	}
+	defer release()
+	box := f.root.Box(s.box)
+	if lease.HasEnv {
+		if err := writeEnv(ctx, box, env); err != nil {
+			return Info{}, fmt.Errorf("cannot give the sandbox its variables: %w", err)
+		}
+	}
+	if err := f.manager.Engine.SetNote(ctx, box.Container, lease.encode()); err != nil {
+		return Info{}, fmt.Errorf("cannot record the sandbox: %w", err)
+	}
+	info := f.describe(s.id, lease, engine.Container{ID: box.Container, State: engine.Running}, box.Record)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if h.dropped {
+		return Info{}, f.life.Err()
+	}
+	freeLocked()
+	h.box, h.env = s.box, env
+	f.setLocked(h, info)
+	return info, nil
+}
+
+// Throwaway opens a sandbox that counts against the limits, but has no lease and
+// goes with this server. The caller must call done, which closes it.
+func (f *Fleet) Throwaway(ctx context.Context, cfg hutch.Config) (box *hutch.Sandbox, done func() error, err error) {
+	freeLocked, err := f.reserve(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	err = f.whileStarting(func() (err error) {
+		box, err = hutch.Open(ctx, cfg)
+		return err
+	})
+	if err != nil {
+		f.locked(freeLocked)
+		return nil, nil, err
+	}
+	return box, func() error {
+		defer f.locked(freeLocked)
+		return box.Close()
+	}, nil
+}
+
+func (f *Fleet) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+// reserve takes one of MaxSandboxes places, and Close waits until it is freed.
+// Freeing it again does nothing.
+func (f *Fleet) reserve(ctx context.Context) (freeLocked func(), err error) {
+	for {
+		f.mu.Lock()
+		taken := f.reserved
+		for _, h := range f.held {
+			if h.known() {
+				taken++
+			}
+		}
+		if err := f.life.Err(); err != nil {
+			f.mu.Unlock()
+			return nil, err
+		} else if f.opts.MaxSandboxes < 0 || taken < f.opts.MaxSandboxes {
+			f.reserved++
+			f.workers.Add(1)
+			f.mu.Unlock()
+			return sync.OnceFunc(func() { f.reserved--; f.workers.Done() }), nil
+		}
+		// Another server may have made room. Asking is for one caller in a while.
+		ask := time.Since(f.listed) > 2*time.Second
+		if ask {
+			f.listed = time.Now()
+		}
+		f.mu.Unlock()
+		if !ask {
+			return nil, fmt.Errorf("%w, %d; kill one, or raise serve.max_sandboxes", ErrFull, f.opts.MaxSandboxes)
+		}
+		asking, cancel := context.WithTimeout(ctx, time.Second)
+		f.sync(asking)
+		cancel()
+	}
+}
+
+func (f *Fleet) whileStarting(start func() error) error {
+	f.mu.Lock()
+	if most := f.opts.MaxStarts; most >= 0 && f.starting >= most {
+		f.mu.Unlock()
+		return fmt.Errorf("%w, %d; try again shortly, or raise serve.max_starts", ErrBusy, most)
+	}
+	f.starting++
+	f.mu.Unlock()
+	defer f.locked(func() { f.starting-- })
+	return start()
+}
+
+func (f *Fleet) clustered() bool { return strings.EqualFold(f.facts.Name, "kubernetes") }

@@ -1,0 +1,170 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/bridge"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
+)
+
+// A Sandbox is a running sandbox with a connection. The fleet closes Box.
+type Sandbox struct {
+	Info
+	Box *hutch.Sandbox
+	Env map[string]string // the client's variables
+}
+
+// Peek describes a sandbox from memory if it can.
+func (f *Fleet) Peek(ctx context.Context, id string) (Info, error) {
+	if s, ok := f.ready(id); ok {
+		return s.Info, nil
+	}
+	return f.Info(ctx, id)
+}
+
+// ready needs no call to the engine. A sandbox that another server has killed
+// shows by its dead connection.
+func (f *Fleet) ready(id string) (Sandbox, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	h := f.held[id]
+	if h == nil || h.box == nil || h.info.Paused || h.info.due() || !f.root.Box(h.box).Link.Alive() {
+		return Sandbox{}, false
+	}
+	return Sandbox{h.info, h.box, h.env}, true
+}
+
+// Use returns a sandbox for a client's call. If it is paused and resumes on use,
+// it gets timeout to live.
+func (f *Fleet) Use(ctx context.Context, id string, timeout time.Duration) (s Sandbox, err error) {
+	if s, ok := f.ready(id); ok {
+		return s, nil
+	}
+	var found *held
+	s.Info, err = f.with(ctx, id, func(h *held, info *Info) error {
+		if found = h; !info.Paused {
+			return nil
+		} else if !info.AutoResume {
+			return ErrPaused
+		}
+		return f.resume(ctx, h, info, timeout)
+	})
+	if err == nil {
+		s.Box, s.Env, err = f.attach(ctx, found, s.Info)
+	}
+	return s, err
+}
+
+func (f *Fleet) attach(ctx context.Context, h *held, info Info) (box *hutch.Sandbox, env map[string]string, err error) {
+	if err := take(ctx, h.attaching); err != nil {
+		return nil, nil, err
+	}
+	defer func() { <-h.attaching }()
+	f.mu.Lock()
+	box, env = h.box, h.env
+	f.mu.Unlock()
+	if box != nil {
+		return box, env, nil // which connects again by itself
+	}
+	// The container has its own settings. These say which variables to forward.
+	cfg := f.opts.Config
+	cfg.ForwardEnv, cfg.PassthroughEnv = nil, nil
+	if t, ok := f.opts.Templates[info.Template]; ok {
+		cfg = t.Config
+	}
+	if box, err = f.open(ctx, h.id, cfg, bridge.Opening{}); err != nil {
+		return nil, nil, err
+	}
+	if info.HasEnv {
+		env, err = readEnv(ctx, f.root.Box(box))
+	}
+	f.mu.Lock()
+	if err == nil && h.dropped {
+		err = notFound(h.id)
+	} else if err == nil {
+		h.box, h.env = box, env
+	}
+	f.mu.Unlock()
+	if err != nil {
+		box.Close()
+	}
+	return box, env, err
+}
+
+// restoreEgress connects to the sandboxes whose way out was the last server. In
+// a cluster the other replicas are there, and the sandboxes may be too many.
+func (f *Fleet) restoreEgress() {
+	proxied := map[*held]Info{}
+	f.locked(func() {
+		for _, h := range f.held {
+			if h.info.proxied && !h.info.Paused && !h.info.due() && !f.clustered() {
+				proxied[h] = h.info
+			}
+		}
+	})
+	var attaching errgroup.Group
+	attaching.SetLimit(8)
+	for h, info := range proxied {
+		attaching.Go(func() error {
+			if _, _, err := f.attach(f.life, h, info); err != nil && f.life.Err() == nil {
+				f.opts.Log.Warn("cannot give a sandbox its way out", "sandbox", h.id, "error", err)
+			}
+			return nil
+		})
+	}
+	attaching.Wait()
+}
+
+func (f *Fleet) open(ctx context.Context, id string, cfg hutch.Config, how bridge.Opening) (*hutch.Sandbox, error) {
+	cfg.Name, cfg.Throwaway, cfg.Persist, cfg.PersistDir, cfg.IdleTimeout = namePrefix+id, false, new(false), "", 0
+	return f.root.Open(ctx, cfg, how)
+}
+
+// The client's variables may be secret, so they are not kept with the engine,
+// but in the sandbox, whose commands get them anyway.
+const (
+	envFile    = wire.VarDir + "/client-env.json"
+	envVersion = 1
+	// MaxEnv bounds the names and values of a client's variables, in bytes.
+	MaxEnv = 256 << 10
+)
+
+type storedEnv struct {
+	Version int               `json:"version"`
+	Env     map[string]string `json:"env"`
+}
+
+func writeEnv(ctx context.Context, box *sandbox.Box, env map[string]string) error {
+	return box.Link.Upload(ctx, wire.Request{Op: wire.OpWrite, Path: envFile, System: true}, func(w io.Writer) error {
+		return json.NewEncoder(w).Encode(storedEnv{envVersion, env})
+	})
+}
+
+func readEnv(ctx context.Context, box *sandbox.Box) (map[string]string, error) {
+	var content bytes.Buffer
+	err := box.Link.Do(ctx, wire.Request{Op: wire.OpRead, Path: envFile, System: true}, func(s *wire.Stream) error {
+		_, err := s.RecvReply(nil)
+		if err == nil {
+			_, err = content.ReadFrom(io.LimitReader(s.Pipe(), 8*MaxEnv)) // JSON may take six bytes for one
+		}
+		return err
+	})
+	if _, answered := errors.AsType[*wire.Error](err); err != nil && !answered {
+		return nil, err
+	}
+	var stored storedEnv
+	if json.Unmarshal(content.Bytes(), &stored) != nil || stored.Version != envVersion {
+		return nil, fmt.Errorf("the sandbox has deleted or damaged %s, which held its variables; kill it and create another", envFile)
+	}
+	return stored.Env, nil
+}

@@ -1,0 +1,137 @@
+package lifecycle
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
+)
+
+// during calls blow in the middle of a command, which must fail and not be run
+// again. It returns the notices of the next command, before which it calls mend.
+func during(t *testing.T, box *hutch.Sandbox, blow, mend func()) string {
+	t.Helper()
+	started, failed := make(signal, 1), make(chan error, 1)
+	run(t, box, ": >/workspace/runs", "")
+	go func() {
+		_, err := box.Exec(t.Context(), hutch.Command{Script: "echo ran >>/workspace/runs; echo; sleep 1000", Stdout: started})
+		failed <- err
+	}()
+	select {
+	case <-started:
+	case err := <-failed:
+		t.Fatal(err)
+	}
+	blow()
+	is(t, <-failed, hutch.ErrLost)
+	mend()
+	return run(t, box, readFiles+" /workspace/runs", bothFiles+"\nran")
+}
+
+// A signal is a writer that tells when it is written to.
+type signal chan struct{}
+
+func (s signal) Write(p []byte) (int, error) {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+	return len(p), nil
+}
+
+func TestRow30Recovery(t *testing.T) {
+	onEach(t, func(t *testing.T, e testenv.Engine) {
+		cfg := config(t, e, "phoenix")
+		cfg.Env = map[string]string{"SETTING": "kept"}
+		box := testbox.Open(t, cfg)
+		run(t, box, writeFiles+"; touch /layer; export SESSION=kept", "")
+		outside := func(args ...string) func() {
+			return func() { e.CLI(t, append(args, inspect(t, cfg).Container)...) }
+		}
+		remove := func() {
+			if e.Podman {
+				outside("stop")() // or its removal waits ten seconds
+			}
+			outside("rm", "--force")()
+		}
+		const look = "echo $SETTING ${SESSION-lost} $(ls /layer 2>/dev/null); " + readFiles
+
+		// Only the engine's word counts, never a command's.
+		const mimic = "echo ran >>/tmp/runs; echo 'Error: No such container; container is not running' >&2; exit 125"
+		res, err := box.Run(t.Context(), mimic)
+		must(t, err)
+		equal(t, "the exit code", res.ExitCode, 125)
+		equal(t, "notices", run(t, box, "cat /tmp/runs", "ran"), "")
+
+		outside("stop")()
+		contains(t, run(t, box, look, "kept kept /layer\n"+bothFiles), "started again", "processes and jobs are gone")
+		if !e.Rootless {
+			outside("pause")()
+			equal(t, "notices after a pause", run(t, box, look, "kept kept /layer\n"+bothFiles), "")
+			outside("pause")()
+			run(t, testbox.Open(t, cfg), look, "kept kept /layer\n"+bothFiles)
+			contains(t, during(t, box, outside("kill"), func() {}), "started again")
+		}
+		contains(t, during(t, box, remove, func() {}), "had been removed", "/root and /workspace are as they were")
+		if !e.Podman {
+			contains(t, during(t, box, outside("stop"), func() {}), "started again")
+			remove()
+			contains(t, run(t, box, look, "kept lost\n"+bothFiles), "had been removed")
+		}
+	})
+}
+
+func TestRow30PausedDuringACommand(t *testing.T) {
+	e := onDocker(t)
+	box := testbox.Open(t, config(t, e, ""))
+	container, started, ended := containerOf(t, box), make(signal, 1), make(chan error, 1)
+	go func() {
+		_, err := box.Exec(t.Context(), hutch.Command{Script: "echo; until [ -e /go ]; do sleep 0.1; done; echo ran >>/runs", Stdout: started})
+		ended <- err
+	}()
+	<-started
+	e.CLI(t, "pause", container)
+	run(t, box, "touch /go", "")
+	must(t, <-ended)
+	run(t, box, "cat /runs", "ran")
+
+	// A throwaway comes back too, though with nothing.
+	e.CLI(t, "stop", container)
+	contains(t, run(t, box, "[ ! -e /runs ]", ""), "its files, sessions and processes are gone")
+}
+
+func TestRow30EngineRestart(t *testing.T) {
+	t.Parallel()
+	p := testenv.StartPrivate(t)
+	cfg := config(t, p.Engine, "survivor")
+	box, idle := testbox.Open(t, cfg), testbox.Open(t, cfg)
+	throwaway := testbox.Open(t, with(cfg, func(c *hutch.Config) { c.Name = "" }))
+	run(t, box, writeFiles+"; touch /layer; export SESSION=kept", "")
+
+	notices := during(t, box, func() { p.Stop(t) }, func() {
+		res, err := idle.Run(t.Context(), "echo early >>/workspace/runs")
+		if _, ok := errors.AsType[*hutch.EngineError](err); !ok || res != nil {
+			t.Errorf("with the engine down, got %v and %v; want an EngineError alone", res, err)
+		}
+		p.Start(t)
+	})
+	contains(t, notices, "started again")
+	run(t, idle, "echo $SESSION /laye?", "kept /layer")
+	contains(t, run(t, throwaway, "echo ok", "ok"), "a new one was made")
+	equal(t, "running containers", strings.Count(listed(t, cfg), ":running"), 2)
+}
+
+func TestADeletedGuestIsPutBack(t *testing.T) {
+	cfg := config(t, onDocker(t), "vandal")
+	box := testbox.Open(t, cfg)
+	run(t, box, "export KEPT=1", "")
+	run(t, box, "rm -rf /.hutch 2>/dev/null; true", "")
+	run(t, testbox.Open(t, cfg), "echo $KEPT", "1")
+
+	// One that is lent is the same file for every throwaway.
+	cfg.Name = ""
+	run(t, testbox.Open(t, cfg), "! { chmod 0 /.hutch/guest || chmod 0 /proc/1/exe || rm /.hutch/guest; } 2>/dev/null", "")
+}

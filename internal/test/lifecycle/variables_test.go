@@ -1,0 +1,66 @@
+package lifecycle
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
+)
+
+func TestVariables(t *testing.T) {
+	const secret, awkward = "s3cret-value", "a 'b' \"c\" $d\n`e`"
+	e := testenv.Docker(t)
+	cfg := config(t, e, "variables")
+	cfg.Env = map[string]string{"TEXT": awkward, "PARITY_BOTH": "explicit"}
+	cfg.ForwardEnv, cfg.PassthroughEnv = []string{"PARITY_TOKEN", "PARITY_BOTH", "PARITY_FILED"}, []string{"PARITY_ALL_*"}
+	cfg.EnvFile = write(t, t.TempDir(), ".env", "PARITY_TOKEN=loses\nPARITY_FILED=filed\n")
+	for name, value := range map[string]string{"TOKEN": secret, "BOTH": "forwarded", "ALL_LANG": "en", "ALL_API_KEY": "held", "UNNAMED": "held"} {
+		t.Setenv("PARITY_"+name, value)
+	}
+	box := testbox.Open(t, cfg)
+
+	t.Run("row 21 explicit", func(t *testing.T) { run(t, box, `echo "$TEXT"`, awkward) })
+	t.Run("row 22 forwarded", func(t *testing.T) {
+		run(t, box, "env | grep ^PARITY_ | sort", "PARITY_ALL_LANG=en\nPARITY_BOTH=forwarded\nPARITY_FILED=filed\nPARITY_TOKEN="+secret)
+	})
+	t.Run("row 23 never stored", func(t *testing.T) {
+		run(t, box, "export KEPT=1 PARITY_TOKEN; cd /etc", "")
+		snapshot, err := box.Snapshot(t.Context(), "")
+		must(t, err)
+		// The search must not bring the value itself.
+		other := testbox.Open(t, bare(cfg))
+		run(t, other, "grep -l KEPT /.hutch/var/*; ! grep -ls 's3cret-valu[e]' $(find /.hutch /root /tmp -type f) /proc/[0-9]*/cmdline /proc/1/environ | grep .", "/.hutch/var/sessions.json")
+		container := containerOf(t, box)
+		layer := e.CLI(t, "images", "--quiet", "hutch-snapshot-*:"+snapshot.ID)
+		lacks(t, "the engine's description", e.CLI(t, "inspect", container, layer)+e.CLI(t, "logs", container), secret)
+		image := e.CLI(t, "save", layer)
+		contains(t, image, "KEPT")
+		lacks(t, "the snapshot's image", image, secret)
+		must(t, filepath.WalkDir(cfg.Home, func(path string, _ fs.DirEntry, err error) error {
+			lacks(t, path, read(path), secret)
+			return err
+		}))
+		run(t, other, "echo $KEPT ${PARITY_TOKEN-unset}", "1 unset")
+	})
+	t.Run("row 23 changed, then withdrawn", func(t *testing.T) {
+		const look = "echo ${PARITY_TOKEN-unset} ${PARITY_FILED-unset} $PARITY_BOTH ${PARITY_ALL_LANG-unset}"
+		os.Setenv("PARITY_TOKEN", "new")
+		must(t, os.WriteFile(cfg.EnvFile, []byte("PARITY_FILED=refiled"), 0o600))
+		run(t, box, look, "new refiled forwarded en")
+		for _, name := range []string{"TOKEN", "BOTH", "ALL_LANG"} {
+			os.Unsetenv("PARITY_" + name)
+		}
+		must(t, os.WriteFile(cfg.EnvFile, nil, 0o600))
+		run(t, box, look, "unset unset explicit unset")
+	})
+	t.Run("row 29 changed in place", func(t *testing.T) {
+		before := containerOf(t, box)
+		changed := testbox.Open(t, with(bare(cfg), func(c *hutch.Config) { c.Env = map[string]string{"NEW": "1"} }))
+		run(t, changed, "echo $KEPT $NEW ${TEXT-unset}", "1 1 unset")
+		equal(t, "the container", containerOf(t, changed), before)
+	})
+}

@@ -1,0 +1,145 @@
+// Package testbox gives tests sandboxes that are apart from all others and are
+// cleaned up, and the hutch binary.
+package testbox
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gofrs/flock"
+
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
+)
+
+// cacheDir is shared by test processes, so that they build each program once.
+func cacheDir() string {
+	dir, _ := os.UserCacheDir()
+	return filepath.Join(dir, "hutch-test")
+}
+
+var guest = sync.OnceValues(func() ([]byte, error) {
+	return guestbin.Source{Cache: cacheDir()}.Get(context.Background(), runtime.GOARCH)
+})
+
+// Config is a throwaway Debian sandbox on e, with a state directory of its own.
+// Every sandbox of that directory's default profile is purged when the test ends.
+func Config(t testing.TB, e testenv.Engine) hutch.Config {
+	t.Helper()
+	cfg := hutch.Config{
+		Image: testenv.Debian, Endpoint: e.Endpoint, Runtime: e.Runtime, Home: testenv.TempDir(t),
+		Guest: func(string) ([]byte, error) { return guest() },
+	}
+	CleanUp(t, cfg)
+	return cfg
+}
+
+// CleanUp purges the sandboxes of cfg's profile when the test ends.
+func CleanUp(t testing.TB, cfg hutch.Config) {
+	t.Cleanup(func() {
+		ctx := context.Background()
+		left, _ := hutch.List(ctx, cfg)
+		for _, info := range left {
+			if cfg.Name = info.Name; info.Throwaway {
+				testenv.Engine{Endpoint: cfg.Endpoint}.TryCLI("rm", "-f", info.Container)
+			} else if err := hutch.Purge(ctx, cfg); err != nil {
+				t.Errorf("cleaning up: %v", err)
+			}
+		}
+		snapshots, _ := hutch.Snapshots(ctx, cfg)
+		for _, s := range snapshots {
+			hutch.RemoveSnapshot(ctx, cfg, s.ID)
+		}
+	})
+}
+
+// Open opens a sandbox, and closes it when the test ends.
+func Open(t testing.TB, cfg hutch.Config) *hutch.Sandbox {
+	t.Helper()
+	box, err := hutch.Open(t.Context(), cfg)
+	if err != nil {
+		t.Fatalf("Open: %v", err)
+	}
+	t.Cleanup(func() {
+		if err := box.Close(); err != nil {
+			t.Errorf("Close: %v", err)
+		}
+	})
+	return box
+}
+
+// Runner is a sandbox or a session.
+type Runner interface {
+	Run(context.Context, string) (*hutch.Result, error)
+}
+
+// Output runs a script that must succeed, and returns its stdout without the
+// final newline.
+func Output(t testing.TB, r Runner, script string) string {
+	t.Helper()
+	res, err := r.Run(t.Context(), script)
+	if err != nil {
+		t.Fatalf("%s: %v", script, err)
+	} else if res.ExitCode != 0 {
+		t.Fatalf("%s: exit %d\n%s%s", script, res.ExitCode, res.Stdout, res.Stderr)
+	}
+	return strings.TrimSuffix(res.Stdout, "\n")
+}
+
+// Want runs a script that must succeed and print want.
+func Want(t testing.TB, r Runner, script, want string) {
+	t.Helper()
+	if got := Output(t, r, script); got != want {
+		t.Errorf("%s\n got %q\nwant %q", script, got, want)
+	}
+}
+
+// Env is the variables that make the binary use cfg's engine, state directory,
+// image and runtime, and spare it building a guest. Add them to os.Environ.
+func Env(t testing.TB, cfg hutch.Config) []string {
+	t.Helper()
+	dir := t.TempDir()
+	program, err := guest()
+	if err == nil {
+		err = home.WriteFile(filepath.Join(dir, guestbin.FileName(runtime.GOARCH)), program)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return []string{"DOCKER_HOST=" + cfg.Endpoint, "HUTCH_HOME=" + cfg.Home, "HUTCH_IMAGE=" + cfg.Image, "HUTCH_RUNTIME=" + cfg.Runtime, "HUTCH_GUEST=" + dir}
+}
+
+var binary = sync.OnceValues(func() (string, error) {
+	// Each checkout has its own binary, so that tests in two can run at once.
+	_, source, _, _ := runtime.Caller(0)
+	path := filepath.Join(cacheDir(), fmt.Sprintf("bin-%08x", crc32.ChecksumIEEE([]byte(source))), "hutch")
+	os.MkdirAll(filepath.Dir(path), 0o755)
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	build := exec.Command("go", "build", "-o", path, "github.com/hutch-sandbox/hutch/cmd/hutch")
+	build.Dir, build.Stderr = filepath.Dir(source), os.Stderr
+	return path, build.Run()
+})
+
+// Binary is the path of the hutch command, built from this source.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := binary()
+	if err != nil {
+		t.Fatalf("building hutch: %v", err)
+	}
+	return path
+}
