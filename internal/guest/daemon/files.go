@@ -177,7 +177,7 @@ func move(from, to string) error {
 	}
 	temp := filepath.Join(filepath.Dir(filepath.Clean(to)), tree.TempName())
 	defer os.RemoveAll(temp)
-	if err := tree.Copy(from, temp, info); err != nil {
+	if err := tree.Duplicate(from, temp, info); err != nil {
 		return err
 	}
 	if err := os.Rename(temp, to); err != nil {

@@ -8,9 +8,18 @@ import (
 	"path/filepath"
 )
 
-// Copy copies the tree at from, which info describes, to a path that does not
+// Copy copies the content and the attributes of the directory src into the
+// directory dst, which exists, and is empty unless o.Keep is set.
+func Copy(src, dst string, o Options) error {
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { w.CloseWithError(Pack(w, src, Options{Exact: o.Exact, Skip: o.Skip})) }()
+	return Unpack(r, dst, ".", o)
+}
+
+// Duplicate copies the tree at from, which info describes, to a path that does not
 // exist. It keeps modes and times, and owners where it may.
-func Copy(from, to string, info fs.FileInfo) (err error) {
+func Duplicate(from, to string, info fs.FileInfo) (err error) {
 	switch {
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := os.Readlink(from)
@@ -41,7 +50,7 @@ func copyDir(from, to string) error {
 	for _, entry := range entries {
 		info, err := entry.Info()
 		if err == nil {
-			err = Copy(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name()), info)
+			err = Duplicate(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name()), info)
 		}
 		if err != nil {
 			return err

@@ -4,21 +4,41 @@
 package tree
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
 	"syscall"
 )
 
-// Options vary Pack and Unpack.
+// Options vary Pack, Unpack and Copy.
 type Options struct {
-	// Exact keeps owners and the setuid and setgid bits. It is for a copy that
-	// goes back into a sandbox, never for one onto the host.
+	// Exact keeps owners, the setuid, setgid and sticky bits, extended
+	// attributes, FIFOs, and the attributes of a top directory that exists
+	// already. It is for a copy that goes back into a sandbox, never for one
+	// onto the host.
 	Exact bool
+	// Keep makes Unpack and Copy add only what the destination lacks. Whatever
+	// exists there keeps its content and attributes, the top directory included.
+	Keep bool
 	// Skip lists relative paths to leave alone, with all that is under them.
 	Skip []string
-	// Progress, if set, is given the size of each piece of content.
+	// Progress, if set, is given the size of each piece of content. Calls never
+	// overlap.
 	Progress func(n int64)
+	// Lost, if set, is given a sentence for each thing that an Exact copy could
+	// not keep, such as an ACL on a file system that has none. It is called at
+	// most eleven times, and the eleventh sentence says that there is more. Calls
+	// never overlap.
+	Lost func(sentence string)
+	// Context, if set, stops the work between two files or two pieces of content,
+	// with the context's error. It does not interrupt a Read or Write of the
+	// archive, so the caller closes a stream that may block.
+	Context context.Context
+	// Workers is how many goroutines Copy may use, each of which can occupy a
+	// thread. With 0 or 1 all the work stays on the calling goroutine, which a
+	// caller that has changed its thread's user depends on.
+	Workers int
 }
 
 func (o Options) copy(w io.Writer, r io.Reader, buf []byte) (int64, error) {

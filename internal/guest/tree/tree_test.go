@@ -151,9 +151,9 @@ func TestCopy(t *testing.T) {
 		src, dst := tempDir(t), tempDir(t)+"/copy"
 		grow(t, rand.New(rand.NewPCG(seed, 1)), src, 2, false)
 		info, err := os.Lstat(src)
-		must(t, errors.Join(err, Copy(src, dst, info)))
+		must(t, errors.Join(err, Duplicate(src, dst, info)))
 		same(t, survey(t, dst), survey(t, src))
-		if err := Copy(src, dst, info); !errors.Is(err, fs.ErrExist) {
+		if err := Duplicate(src, dst, info); !errors.Is(err, fs.ErrExist) {
 			t.Errorf("onto a copy: %v", err)
 		}
 	}
