@@ -53,6 +53,12 @@ const (
 	frameCost       = 128
 )
 
+// How a host shows that it still wants an [OpFreeze].
+const (
+	FreezeHeartbeat = 5 * time.Second
+	FreezeTimeout   = time.Minute
+)
+
 // Kind is a frame's kind.
 type Kind uint8
 
@@ -109,6 +115,11 @@ type Boot struct {
 	// Linger is how long a throwaway waits for its owner to come back, if that is
 	// longer than usual.
 	Linger time.Duration `json:"linger,omitzero"`
+
+	// Held keeps the guest from starting Entrypoint at boot, so that the host can
+	// fill the mounts first. The guest starts it at the first OpHello without Hold,
+	// or at the first request that needs a process.
+	Held bool `json:"held,omitzero"`
 }
 
 // Settings are those that change in place.
@@ -126,13 +137,24 @@ type Op string
 const (
 	// OpHello applies Settings, and offers a way out if Egress is set. The
 	// guest uses the offer of the host that started the command concerned, or
-	// else the newest whose connection is alive.
+	// else the newest whose connection is alive. Without Hold, it also starts the
+	// image's entrypoint if that has not started, and waits for it.
 	OpHello Op = "hello"
 	OpPing  Op = "ping"
 	// OpBusy replies whether anything that a caller started still runs.
 	OpBusy Op = "busy"
 	// OpFlush writes the sessions to VarDir.
 	OpFlush Op = "flush"
+	// OpFreeze stops every process of the container but the guest's own, writes
+	// the sessions as OpFlush does, and replies. The processes go on when the stream
+	// closes, for whatever reason. Until then, requests that would start a process or
+	// change a file wait, unless they have System set. Freezes may overlap.
+	//
+	// The host sends an empty Data frame every FreezeHeartbeat. After FreezeTimeout
+	// without one, or when the guest is told to stop, the guest ends the freeze with
+	// a second Reply, which has an Error. To learn that the freeze held throughout,
+	// the host sends End: the guest ends the freeze with a second Reply that has none.
+	OpFreeze Op = "freeze"
 
 	// OpRun runs Command. The host sends stdin as Data and End, and Resize.
 	// The guest sends Data and Stderr, then a Reply with Exit. Closing the
@@ -156,6 +178,9 @@ const (
 	OpRemove Op = "remove"
 	OpPack   Op = "pack"   // sends a tar archive as Data, and End
 	OpUnpack Op = "unpack" // takes a tar archive as Data and End, and then replies
+	// OpCopy copies what is in the directory Path into the directory To, exactly,
+	// and then replies. It needs System. Closing the stream stops it, as it does OpUnpack.
+	OpCopy Op = "copy"
 
 	// OpDial connects to Port on loopback, replies, and then carries the
 	// connection as Data and End.
@@ -175,6 +200,7 @@ type Request struct {
 	Op       Op        `json:"op"`
 	Settings *Settings `json:"settings,omitzero"`
 	Egress   bool      `json:"egress,omitzero"`
+	Hold     bool      `json:"hold,omitzero"` // OpHello neither starts nor waits for the entrypoint
 	Command  *Command  `json:"command,omitzero"`
 
 	Job        string `json:"job,omitzero"`
