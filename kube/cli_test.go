@@ -58,7 +58,7 @@ func TestThrowawayEndsWithItsOwner(t *testing.T) {
 	owner.Wait()
 	must(t, err)
 	s.kubectl(t, "wait", "pods", "--all", "--for", "jsonpath={.status.phase}=Succeeded", "--timeout", (2 * patience).String())
-	eventually(t, "another machine collects it", func() bool {
+	testenv.Eventually(t, "another machine collects it", func() bool {
 		return strings.Contains(command(t, "", "env", s.cli(t)("gc", "--json")...), `"throwaway"`)
 	})
 	s.empty(t)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 func run(t *testing.T, box *hutch.Sandbox, script, want string) (notices []string) {
@@ -173,7 +174,7 @@ func TestDroppedStream(t *testing.T) {
 	}
 	before := requests.Load()
 	relay.set(false)
-	eventually(t, "the job has its way out again, with no call made", func() bool { return requests.Load() > before })
+	testenv.Eventually(t, "the job has its way out again, with no call made", func() bool { return requests.Load() > before })
 
 	if notices := run(t, box, "echo $STATE $(cat /tmp/file); touch /tmp/done", "kept file"); strings.Contains(fmt.Sprint(notices), "gone") {
 		t.Errorf("notices: %q", notices)

@@ -66,7 +66,7 @@ func newSpace(t *testing.T) space {
 {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: user},
  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hutch}, subjects: [{kind: ServiceAccount, name: user}]}`)
 	t.Cleanup(func() { s.kubectl(t, "delete", "pods", "--all", "--now", "--wait=false") })
-	eventually(t, "the default service account exists", func() bool { return strings.Contains(s.kubectl(t, "get", "serviceaccounts"), "default") })
+	testenv.Eventually(t, "the default service account exists", func() bool { return strings.Contains(s.kubectl(t, "get", "serviceaccounts"), "default") })
 	config := regexp.MustCompile(`token: \w+`).ReplaceAllLiteralString(readFile(t, os.Getenv("KUBECONFIG")), "token: "+s.kubectl(t, "create", "token", "user"))
 	must(t, os.WriteFile(s.kubeconfig, []byte(strings.Replace(config, "user: admin", "user: admin, namespace: "+s.name, 1)), 0o600))
 	return s
@@ -149,7 +149,7 @@ chain prerouting { type filter hook prerouting priority 0; ip saddr @closed drop
 // empty waits until no sandbox has left anything in the namespace.
 func (s space) empty(t *testing.T) {
 	t.Helper()
-	eventually(t, "nothing is left", func() bool {
+	testenv.Eventually(t, "nothing is left", func() bool {
 		left := s.kubectl(t, "get", "pods,configmaps,leases,persistentvolumeclaims", "--selector", "app.kubernetes.io/managed-by=hutch", "--output", "name")
 		return left == "" || left == "configmap/hutch-witness"
 	})
@@ -157,15 +157,6 @@ func (s space) empty(t *testing.T) {
 
 // patience tells a hang from a loaded machine.
 const patience = 2 * time.Minute
-
-func eventually(t *testing.T, what string, ok func() bool) {
-	t.Helper()
-	for start := time.Now(); !ok(); time.Sleep(500 * time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("it never came true that %s", what)
-		}
-	}
-}
 
 func readFile(t *testing.T, path string) string {
 	t.Helper()

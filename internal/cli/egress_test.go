@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 func TestEgress(t *testing.T) {
@@ -85,7 +87,7 @@ func TestEgress(t *testing.T) {
 		u.ok("egress", "allow", siteHost)
 		check(os.WriteFile(filepath.Join(workspace, "go"), nil, 0o644))
 		var answer []byte
-		u.eventually("the job's answer", func() bool { answer, _ = os.ReadFile(filepath.Join(workspace, "answer")); return answer != nil })
+		testenv.Eventually(t, "the job's answer", func() bool { answer, _ = os.ReadFile(filepath.Join(workspace, "answer")); return answer != nil })
 		if string(answer) != "first keypage" {
 			t.Errorf("got %q", answer)
 		}

@@ -37,7 +37,7 @@ func newUser(t *testing.T) *user {
 	t.Helper()
 	u := &user{t: t, engine: testenv.Docker(t), program: testbox.Binary(t), dir: testenv.TempDir(t)}
 	// This runs once the sandboxes have been removed, which is what ends keepers.
-	t.Cleanup(func() { u.eventually("the keepers to end", func() bool { return len(u.keepers()) == 0 }) })
+	t.Cleanup(func() { testenv.Eventually(t, "the keepers to end", func() bool { return len(u.keepers()) == 0 }) })
 	u.cfg = testbox.Config(t, u.engine)
 	u.env = append(testbox.Env(t, u.cfg), "PATH="+os.Getenv("PATH"), "HOME="+u.dir, "XDG_RUNTIME_DIR="+u.dir)
 	return u
@@ -152,15 +152,6 @@ func (r *running) end() outcome {
 	r.stdout.WriteTo(&rest)
 	r.Wait()
 	return outcome{r.ProcessState.ExitCode(), rest.String(), r.stderr.String()}
-}
-
-func (u *user) eventually(what string, done func() bool) {
-	u.t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			u.t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // containers lists the user's containers, in any state.

@@ -28,7 +28,7 @@ func (u *user) endKeepers(signal syscall.Signal) {
 	for _, pid := range u.keepers() {
 		syscall.Kill(pid, signal)
 	}
-	u.eventually("the keepers to end", func() bool { return len(u.keepers()) == 0 })
+	testenv.Eventually(u.t, "the keepers to end", func() bool { return len(u.keepers()) == 0 })
 }
 
 func (u *user) sockets() []string {
@@ -77,14 +77,14 @@ func TestKeeper(t *testing.T) {
 		}
 		u.ok("send", job, "alive")
 		u.want("alive", "logs", "-f", job)
-		u.eventually("the command to end", func() bool { return u.try("exec", "pgrep -x sleep").code == 1 })
+		testenv.Eventually(t, "the command to end", func() bool { return u.try("exec", "pgrep -x sleep").code == 1 })
 	})
 
 	run("its socket is deleted", func(t *testing.T, u *user, first int) {
 		check(os.Remove(u.sockets()[0]))
 		u.want("kept", "exec", "echo $STATE")
 		check(syscall.Kill(first, syscall.SIGTERM))
-		u.eventually("the first keeper to end", func() bool { return !slices.Contains(u.keepers(), first) })
+		testenv.Eventually(t, "the first keeper to end", func() bool { return !slices.Contains(u.keepers(), first) })
 		if len(u.sockets()) != 1 {
 			t.Error("the first keeper took the second's socket with it")
 		}
@@ -132,12 +132,12 @@ func TestKeeper(t *testing.T) {
 		u.engine.CLI(t, "pause", id)
 		u.want("kept", "exec", "echo $STATE")
 		u.engine.CLI(t, "stop", id)
-		u.eventually("the keeper to end", func() bool { return len(u.keepers()) == 0 })
+		testenv.Eventually(t, "the keeper to end", func() bool { return len(u.keepers()) == 0 })
 		u.want("kept", "exec", "echo $STATE")
 	})
 
 	run("lets an idle sandbox stop", func(t *testing.T, u *user, _ int) {
 		u.ok("exec", "--idle-timeout", "1s", "true")
-		u.eventually("the sandbox and its keeper to stop", func() bool { return u.containers()[0].State == "stopped" && len(u.keepers()) == 0 })
+		testenv.Eventually(t, "the sandbox and its keeper to stop", func() bool { return u.containers()[0].State == "stopped" && len(u.keepers()) == 0 })
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // sleeper starts a child that has left its session, and one that has not.
@@ -37,7 +39,7 @@ func TestProcess(t *testing.T) {
 
 	t.Run("killed", func(t *testing.T) {
 		check(u.in(t).start("exec", sleeper).Process.Kill())
-		u.in(t).eventually("the command to end", nothingSleeps)
+		testenv.Eventually(t, "the command to end", nothingSleeps)
 	})
 
 	t.Run("interrupt with JSON", func(t *testing.T) {
@@ -45,7 +47,7 @@ func TestProcess(t *testing.T) {
 		cmd := u.command("exec", "--json", "echo so far; sleep 600")
 		cmd.Stdout = &stdout
 		check(cmd.Start())
-		u.in(t).eventually("the command to start", func() bool { return !nothingSleeps() })
+		testenv.Eventually(t, "the command to start", func() bool { return !nothingSleeps() })
 		check(cmd.Process.Signal(syscall.SIGINT))
 		cmd.Wait()
 		if got := decode[map[string]any](stdout.String()); cmd.ProcessState.ExitCode() != 130 || got["exit_code"] != 130.0 || got["stdout"] != "so far\n" {
@@ -135,7 +137,7 @@ func TestThrowawayGoesWithItsOwner(t *testing.T) {
 	// While it is being made, and twice over, as timeout(1) sends it.
 	cmd := u.command("run", "sleep 600")
 	check(cmd.Start())
-	u.eventually("a container", func() bool { return len(u.containers()) > 0 })
+	testenv.Eventually(t, "a container", func() bool { return len(u.containers()) > 0 })
 	check(cmd.Process.Signal(syscall.SIGINT))
 	cmd.Process.Signal(syscall.SIGINT)
 	if cmd.Wait(); cmd.ProcessState.ExitCode() != 130 || len(u.containers()) > 0 {
@@ -143,7 +145,7 @@ func TestThrowawayGoesWithItsOwner(t *testing.T) {
 	}
 
 	check(u.start("run", sleeper).Process.Kill())
-	u.eventually("the container to go", func() bool { return len(u.containers()) == 0 })
+	testenv.Eventually(t, "the container to go", func() bool { return len(u.containers()) == 0 })
 }
 
 func TestEightProcessesOpenOneName(t *testing.T) {

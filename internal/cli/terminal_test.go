@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // A screen is a tmux window with a shell of the host's in it.
@@ -55,7 +57,7 @@ func TestShellUnderTmux(t *testing.T) {
 	s.press("-l", "typed in nano")
 	s.await("typed in nano") // nano drops a key that it reads as the size changes
 	s.tmux("resize-window", "-x", "80", "-y", "40")
-	s.eventually("nano's help on the new last line", func() bool {
+	testenv.Eventually(s.t, "nano's help on the new last line", func() bool {
 		lines := strings.Split(s.text(), "\n")
 		return len(lines) >= 40 && strings.Contains(lines[39], "Exit")
 	})

@@ -93,14 +93,14 @@ func TestSlowPull(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	eventually(t, "the pull to be measured", func() bool { return strings.Contains(s.opener.doing(), " of ") })
+	testenv.Eventually(t, "the pull to be measured", func() bool { return strings.Contains(s.opener.doing(), " of ") })
 	cancel := c.begin("pull", "run", args{"command": "touch /tmp/cancelled"})
-	eventually(t, "progress", func() bool { return strings.Contains(c.progress.of("pull"), "pulling "+image+", ") })
+	testenv.Eventually(t, "progress", func() bool { return strings.Contains(c.progress.of("pull"), "pulling "+image+", ") })
 	cancel()
 	c.fails("run", args{"command": "touch /tmp/early"}, `still starting \(pulling .*MiB\).*make the same call again`)
 
 	finish()
-	eventually(t, "the sandbox", func() bool { _, res := c.call("job_list", nil); return !res.IsError })
+	testenv.Eventually(t, "the sandbox", func() bool { _, res := c.call("job_list", nil); return !res.IsError })
 	c.sh("test -f /padding && test ! -e /tmp/cancelled && test ! -e /tmp/early")
 	if n := downloads.Load(); n != 1 {
 		t.Errorf("the layer was asked for %d times", n)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 const runningJob = `\[job (\w+) is running`
@@ -61,17 +63,17 @@ func testCancel(c client) {
 		7002: {"command": "sleep 7002", "until": "never", "timeout": 50},
 	} {
 		cancel := c.begin("run", "run", a)
-		eventually(c.T, "the command to start", func() bool { return running(n) })
+		testenv.Eventually(c.T, "the command to start", func() bool { return running(n) })
 		cancel()
-		eventually(c.T, "the command to end", func() bool { return !running(n) })
+		testenv.Eventually(c.T, "the command to end", func() bool { return !running(n) })
 	}
 
 	job := c.ok("run", args{"command": "read; echo unread; exec sleep 7003", "background": true, "timeout": 0}, runningJob)
 	cancel := c.begin("input", "job_input", args{"job": job, "input": "\n", "until": "never", "timeout": 50})
-	eventually(c.T, "the input to arrive", func() bool { return running(7003) })
+	testenv.Eventually(c.T, "the input to arrive", func() bool { return running(7003) })
 	cancel()
 	cancel = c.begin("wait", "job_wait", args{"job": job, "timeout": 50})
-	eventually(c.T, "progress", func() bool { return strings.Contains(c.progress.of("wait"), "running for 1s") })
+	testenv.Eventually(c.T, "progress", func() bool { return strings.Contains(c.progress.of("wait"), "running for 1s") })
 	cancel()
 	c.ok("job_wait", args{"job": job, "timeout": 0}, `^unread\n`+runningJob)
 }

@@ -92,7 +92,7 @@ func TestGuards(t *testing.T) {
 	t.Run("ports", func(t *testing.T) {
 		s.wantOutput(t, box, "python3 -c '"+echoServer+"' >/dev/null 2>&1 &", "")
 		host := "8000-" + box.SandboxID + "." + box.Domain
-		eventually(t, "the port", func() bool { return s.send("GET", "/", "", "Host", host).status == 200 })
+		testenv.Eventually(t, "the port", func() bool { return s.send("GET", "/", "", "Host", host).status == 200 })
 		a := s.call("GET", "/a%2Fb?c=;%zz", "", box.headers("E2b-Sandbox-Port", "8000", "Authorization", "Bearer own")...)
 		a.want(t, 200, "GET /a%2Fb?c=;%zz HTTP").want(t, 200, "Bearer own")
 		if strings.Contains(a.body, testKey) || strings.Contains(a.body, box.EnvdAccessToken) {
@@ -135,7 +135,7 @@ func TestGuards(t *testing.T) {
 		id := containerOf(t, cfg, box)
 		docker.CLI(t, "volume", "rm", docker.CLI(t, "volume", "ls", "--quiet", "--filter", "name="+id))
 		s.call("GET", "/sandboxes", "").want(t, 200, box.SandboxID)
-		eventually(t, "the note", func() bool { return docker.CLI(t, "volume", "ls", "--quiet", "--filter", "name="+id) != "" })
+		testenv.Eventually(t, "the note", func() bool { return docker.CLI(t, "volume", "ls", "--quiet", "--filter", "name="+id) != "" })
 	})
 	t.Run("a container that is stopped or removed is the end", func(t *testing.T) {
 		ids := []string{containerOf(t, cfg, box), containerOf(t, cfg, other)}

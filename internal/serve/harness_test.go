@@ -217,16 +217,7 @@ func (s *testServer) wantOutput(t *testing.T, box sandboxJSON, script, want stri
 
 func (s *testServer) awaitMetric(t *testing.T, line string) {
 	t.Helper()
-	eventually(t, line, func() bool { return strings.Contains(s.call("GET", "/metrics", "").body, "\n"+line+"\n") })
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testenv.Eventually(t, line, func() bool { return strings.Contains(s.call("GET", "/metrics", "").body, "\n"+line+"\n") })
 }
 
 // containers lists the names of the sandboxes that the engine has.

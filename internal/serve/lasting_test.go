@@ -52,7 +52,7 @@ func TestRestart(t *testing.T) {
 	if now := second.call("GET", kept.path(), "").sandbox(); !now.EndAt.Equal(kept.EndAt) || now.Metadata["a"] != "b" {
 		t.Errorf("the sandbox was %+v, and is %+v", kept, now)
 	}
-	eventually(t, "the dead server's pool and the late sandbox to go", func() bool {
+	testenv.Eventually(t, "the dead server's pool and the late sandbox to go", func() bool {
 		return !slices.ContainsFunc(containers(t, cfg), func(id string) bool { return id[:5] == kept.SandboxID[:5] && id != kept.SandboxID })
 	})
 
@@ -64,7 +64,7 @@ func TestRestart(t *testing.T) {
 		}
 		finished <- out
 	}()
-	eventually(t, "the command", func() bool { return second.send("GET", "/files?path=/tmp/began", "", kept.headers()...).status == 200 })
+	testenv.Eventually(t, "the command", func() bool { return second.send("GET", "/files?path=/tmp/began", "", kept.headers()...).status == 200 })
 	if err, out := second.stop(), <-finished; err != nil || out != "finished" {
 		t.Errorf("the server stopped with %v, and the command in flight gave %q", err, out)
 	}
@@ -163,7 +163,7 @@ func TestReplicasKeepToTheEngine(t *testing.T) {
 		t.Errorf("got %s, and not %s from the pool", got, pooled)
 	}
 	a.call("POST", box.path()+"/timeout", `{"timeout": 0}`).want(t, 204, "")
-	eventually(t, "the sandbox to go", func() bool { return !slices.Contains(containers(t, cfg), box.SandboxID) })
+	testenv.Eventually(t, "the sandbox to go", func() bool { return !slices.Contains(containers(t, cfg), box.SandboxID) })
 	b.send("GET", "/health", "", box.headers()...).want(t, 502, "")
 	b.call("DELETE", "/sandboxes/"+pooled, "").want(t, 204, "")
 }

@@ -62,7 +62,7 @@ func TestMCP(t *testing.T) {
 	want(three, "true", "serve.max_sandboxes")
 	s.call("POST", "/sandboxes", "").want(t, 429, "serve.max_sandboxes")
 	one.Close()
-	eventually(t, "the first session's sandbox to go", func() bool { return len(containers(t, cfg)) == 1 })
+	testenv.Eventually(t, "the first session's sandbox to go", func() bool { return len(containers(t, cfg)) == 1 })
 
 	if err := s.stop(); err != nil {
 		t.Error(err)

@@ -43,15 +43,6 @@ func running(container string) (n int) {
 
 var program, _ = os.Executable()
 
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 func TestKeeper(t *testing.T) {
 	runtimeDir := testenv.TempDir(t)
 	t.Setenv("XDG_RUNTIME_DIR", runtimeDir)
@@ -91,7 +82,7 @@ func TestKeeper(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(info.Files, "workspace", "end"), nil, 0o644); err != nil {
 			t.Fatal(err)
 		}
-		eventually(t, "the keeper to leave", gone)
+		testenv.Eventually(t, "the keeper to leave", gone)
 		if left, _ := filepath.Glob(filepath.Join(runtimeDir, "hutch", "*")); len(left) != 1 || inspect().State != "running" {
 			t.Errorf("it left %q, want only the lock, and the sandbox is %s", left, inspect().State)
 		}
@@ -108,7 +99,7 @@ func TestKeeper(t *testing.T) {
 	t.Run("does not keep the sandbox awake", func(t *testing.T) {
 		cfg.IdleTimeout = 2 * time.Second
 		open(t)
-		eventually(t, "the sandbox and its keeper to stop", func() bool { return inspect().State == "stopped" && gone() })
+		testenv.Eventually(t, "the sandbox and its keeper to stop", func() bool { return inspect().State == "stopped" && gone() })
 	})
 }
 

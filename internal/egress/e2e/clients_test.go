@@ -174,6 +174,6 @@ func bundle(t *testing.T, w *world, box *hutch.Sandbox) {
 func ownServers(t *testing.T, box *hutch.Sandbox) {
 	job := must(box.Start(t.Context(), hutch.Command{Script: "python3 -m http.server 8000"}))
 	defer job.Kill(t.Context())
-	eventually(t, "the server", func() bool { return must(box.Run(t.Context(), "curl -sf localhost:8000")).ExitCode == 0 })
+	testenv.Eventually(t, "the server", func() bool { return must(box.Run(t.Context(), "curl -sf localhost:8000")).ExitCode == 0 })
 	testbox.Output(t, box, `curl -sSf {127.0.0.1,0.0.0.0,app.localhost}:8000 && curl -sSf --noproxy '*' "$HOSTNAME:8000"`)
 }

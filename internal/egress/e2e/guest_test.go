@@ -106,14 +106,14 @@ func TestAFloodingGuestTakesBoundedMemory(t *testing.T) {
 			check(send(guest, stream, wire.Data, junk))
 		}
 	}
-	eventually(t, "the requests", func() bool { return arrived.Load() == wire.MaxGuestStreams })
+	testenv.Eventually(t, "the requests", func() bool { return arrived.Load() == wire.MaxGuestStreams })
 	if held := (memoryInUse() - before) >> 20; held > 128 {
 		t.Errorf("the host holds %d MiB for one guest", held)
 	}
 	hold(guest, wire.MaxGuestStreams+1)
-	eventually(t, "the host to hang up on one stream too many", func() bool { return !host.Alive() })
+	testenv.Eventually(t, "the host to hang up on one stream too many", func() bool { return !host.Alive() })
 	host.Close()
-	eventually(t, "the memory to be freed", func() bool { return memoryInUse()-before < 8<<20 })
+	testenv.Eventually(t, "the memory to be freed", func() bool { return memoryInUse()-before < 8<<20 })
 
 	guest, _ = w.asGuest()
 	hold(guest, 1)

@@ -97,7 +97,7 @@ func TestANeighbourCannotBeReached(t *testing.T) {
 		script := "cat </dev/tcp/" + addr + "/8000"
 
 		control := testbox.Open(t, testbox.Config(t, e))
-		eventually(t, "an open sandbox to reach it", func() bool { return must(control.Run(t.Context(), script)).Stdout == "neighbour\n" })
+		testenv.Eventually(t, "an open sandbox to reach it", func() bool { return must(control.Run(t.Context(), script)).Stdout == "neighbour\n" })
 
 		box := newWorld(t, e).open()
 		says(t, must(box.Run(t.Context(), script)).Stderr, "Network is unreachable")

@@ -148,7 +148,7 @@ for s in all:
     s.sendall(b"GET /held HTTP/1.0\r\n\r\n")
 print(sum(s.makefile().read().endswith("answered") for s in all if not s.shutdown(socket.SHUT_WR)))
 EOF`}))
-	eventually(t, "the first connections", func() bool { return arrived.Load() >= 250 || !must(job.Info(t.Context())).Running })
+	testenv.Eventually(t, "the first connections", func() bool { return arrived.Load() >= 250 || !must(job.Info(t.Context())).Running })
 	testbox.Output(t, box, "getent hosts api.test")
 	if n := arrived.Load(); n > wire.MaxGuestStreams {
 		t.Errorf("the host took %d connections at once", n)

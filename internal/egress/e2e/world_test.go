@@ -203,16 +203,6 @@ func token(t *testing.T, box *hutch.Sandbox) string {
 	return token
 }
 
-// eventually polls until done.
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still waiting for %s", what)
-		}
-	}
-}
-
 func portOf(addr string) string { return addr[strings.LastIndexByte(addr, ':')+1:] }
 
 func check(err error) {

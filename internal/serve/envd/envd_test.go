@@ -7,21 +7,11 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) > time.Minute {
-			t.Fatalf("still waiting for %s", what)
-		}
-	}
-}
 
 func as(user string) []string {
 	return []string{"Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"))}
@@ -79,7 +69,7 @@ func testPollingWatcher(c client) {
 	json.Unmarshal([]byte(c.want(c.call(filesystem+"CreateWatcher", `{"path":"polled","recursive":true}`), 200, "watcherId")), &made)
 	watcher := `{"watcher_id":"` + made.WatcherID + `"}`
 	c.run("mkdir polled/sub/new", "")
-	eventually(c.T, "the event", func() bool {
+	testenv.Eventually(c.T, "the event", func() bool {
 		return c.want(c.call(filesystem+"GetWatcherEvents", watcher), 200, "") == `{"events":[{"name":"sub/new","type":"EVENT_TYPE_CREATE"}]}`+"\n"
 	})
 	c.want(c.call(filesystem+"GetWatcherEvents", watcher), 200, `{"events":[]}`)

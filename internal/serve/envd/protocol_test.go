@@ -121,14 +121,14 @@ func testWatcherLimit(c client) {
 	for _, res := range open {
 		res.Body.Close()
 	}
-	eventually(c.T, "a free watcher", watch)
+	testenv.Eventually(c.T, "a free watcher", watch)
 }
 
 // testDaemon leaves a server running past the timeout, as programs do with
 // "server &". For that, the shell has to exit in time.
 func testDaemon(c client) {
 	ms := 100
-	eventually(c.T, "a process to outlive the timeout", func() bool {
+	testenv.Eventually(c.T, "a process to outlive the timeout", func() bool {
 		ms *= 2
 		c.want(c.start("exec -a chatty sh -c 'while echo; do sleep .1; done' &", "", "Connect-Timeout-Ms", fmt.Sprint(ms)), 200, `"deadline_exceeded"`)
 		return c.result(c.start("sleep .3; pkill -f ^chatty", "")) == "exit status 0"
@@ -179,7 +179,7 @@ func testStalledReader(c client) {
 	c.next(res, `"start"`)
 	written := func() string { return c.result(c.start("grep wchar /proc/$(pgrep -x yes)/io", "")) }
 	var last string
-	eventually(c.T, "the process to block", func() bool {
+	testenv.Eventually(c.T, "the process to block", func() bool {
 		before := last
 		last = written()
 		return last == before && strings.HasPrefix(last, "wchar")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // Target is an engine under test.
@@ -71,14 +72,10 @@ func exec(t *testing.T, s *hutch.Session, cmd hutch.Command) *hutch.Result {
 	return res
 }
 
-// eventually waits for a script to succeed.
-func eventually(t *testing.T, s *hutch.Session, script string) {
+// waitFor waits for a script to succeed.
+func waitFor(t *testing.T, s *hutch.Session, script string) {
 	t.Helper()
-	for start := time.Now(); exec(t, s, hutch.Command{Script: script}).ExitCode != 0; time.Sleep(50 * time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("never succeeded: %s", script)
-		}
-	}
+	testenv.Eventually(t, script, func() bool { return exec(t, s, hutch.Command{Script: script}).ExitCode == 0 })
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

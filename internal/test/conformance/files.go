@@ -101,7 +101,7 @@ func testFiles(t *testing.T, box *hutch.Sandbox) {
 			err := box.WriteFile(ctx, dir+name, io.MultiReader(half, iotest.ErrReader(broken)))
 			equal(t, "error", errors.Is(err, broken), true)
 		}
-		eventually(t, s, `[ "$(find . -type f)" = ./file ]`)
+		waitFor(t, s, `[ "$(find . -type f)" = ./file ]`)
 		equal(t, "content", read(t, box, dir+"/file"), "whole")
 	})
 	each(t, box, "move, list and remove", func(t *testing.T, s *hutch.Session, dir string) {

@@ -91,7 +91,7 @@ func testJobs(t *testing.T, box *hutch.Sandbox) {
 		running := start(t, s, hutch.Command{Script: "(setsid sleep 4301 &); sleep 4301"})
 		ended := start(t, s, hutch.Command{Script: "(setsid sleep 4302 &)"})
 		wait(t, ended)
-		eventually(t, s, "[ $(pgrep -fc '^sleep 430[12]') = 3 ]")
+		waitFor(t, s, "[ $(pgrep -fc '^sleep 430[12]') = 3 ]")
 		info, err := running.Kill(ctx)
 		must(t, err)
 		equal(t, "exit", info.ExitCode, 143)
@@ -160,11 +160,11 @@ func testTerminals(t *testing.T, box *hutch.Sandbox, target Target) {
 		await(t, job, "ready> ")
 		typeIn(t, job, `echo "$plain $(t 21) $PWD ${PAGER-none}"; sleep 4401`+"\n")
 		await(t, job, "1 42 "+dir+" none")
-		eventually(t, s, "pgrep -f '^sleep 4401'")
+		waitFor(t, s, "pgrep -f '^sleep 4401'")
 		if typeIn(t, job, "\x03"); target.NoTerminalSignals {
 			testbox.Output(t, s, "pkill -f '^sleep 4401' || true")
 		}
-		eventually(t, s, "! pgrep -f '^sleep 4401'")
+		waitFor(t, s, "! pgrep -f '^sleep 4401'")
 		typeIn(t, job, "\nexit 5\n")
 		equal(t, "exit", wait(t, job).ExitCode, 5)
 	})

@@ -35,7 +35,7 @@ func testSurvival(t *testing.T, target Target) {
 		}
 	}
 	testbox.Output(t, s, "(sleep 0.01 &)")
-	eventually(t, s, "! ps -eo stat | grep Z")
+	waitFor(t, s, "! ps -eo stat | grep Z")
 
 	testbox.Output(t, s, "rm /bin/bash")
 	res := exec(t, s, hutch.Command{Script: "cat /workspace/file"})
@@ -99,5 +99,5 @@ while True:
 	const bomb = "bomb() { bomb | bomb & }; bomb 2>/dev/null; unset -f bomb"
 	equal(t, "a bomb's exit", exec(t, s, hutch.Command{Script: bomb + "; while :; do :; done", Timeout: 1e9}).ExitCode, 124)
 	answers("a fork bomb that timed out")
-	eventually(t, s, "[ $(ps -e | wc -l) -lt 20 ]") // the guest, its shells and this command
+	waitFor(t, s, "[ $(ps -e | wc -l) -lt 20 ]") // the guest, its shells and this command
 }

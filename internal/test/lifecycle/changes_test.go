@@ -10,7 +10,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
-func TestRow26ChangedImage(t *testing.T) {
+func TestReopeningWithAChangedImage(t *testing.T) {
 	e := onDocker(t)
 	cfg := config(t, e, "image")
 	cfg.Image, cfg.Defaults.Image, cfg.Persist = "", testenv.Busybox, new(false)
@@ -38,7 +38,7 @@ func containers(t *testing.T, e testenv.Engine, cfg hutch.Config) int {
 	return len(strings.Fields(e.CLI(t, "ps", "--all", "--quiet", "--filter", "label=hutch.scope="+scope, "--filter", "label=hutch.name="+cfg.Name)))
 }
 
-func TestRows27And28ChangedNetwork(t *testing.T) {
+func TestReopeningWithAChangedNetwork(t *testing.T) {
 	e := onDocker(t)
 	cfg := config(t, e, "network")
 	network := func(n hutch.Network) hutch.Config {
@@ -62,7 +62,7 @@ func TestRows27And28ChangedNetwork(t *testing.T) {
 	run(t, testbox.Open(t, with(network(hutch.NetworkOpen), func(c *hutch.Config) { c.Recreate = true })), look, "eth0 lo\n"+bothFiles)
 }
 
-func TestRow29ChangedSettings(t *testing.T) {
+func TestReopeningWithChangedSettings(t *testing.T) {
 	onRootful(t, func(t *testing.T, e testenv.Engine) {
 		cfg, dir := config(t, e, "drift"), testenv.TempDir(t)
 		cfg.Workdir, cfg.ShmSize, cfg.Volumes = "/etc", 8<<20, []string{dir + ":/data"}

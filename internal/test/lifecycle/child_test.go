@@ -19,7 +19,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 )
 
-const errandVariable = "PARITY_ERRAND"
+const errandVariable = "LIFECYCLE_ERRAND"
 
 // An errand is what another process does: open a sandbox, and run a script.
 type errand struct {

@@ -7,15 +7,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
-
-// patience tells a hang from a loaded machine.
-const patience = 2 * time.Minute
 
 // onDocker makes a test parallel, and returns the Docker engine.
 func onDocker(t *testing.T) testenv.Engine {
@@ -116,15 +112,6 @@ func refused(t *testing.T, cfg hutch.Config, parts ...string) error {
 	}
 	contains(t, err.Error(), parts...)
 	return err
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for start := time.Now(); !holds(); time.Sleep(100 * time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
 }
 
 // write makes a host file and its parents, and returns its path.

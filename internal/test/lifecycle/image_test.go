@@ -16,7 +16,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
-func TestRow15AnImageThatCannotRun(t *testing.T) {
+func TestAnImageThatCannotRunIsRefused(t *testing.T) {
 	e := onDocker(t)
 	cfg := config(t, e, "")
 	cfg.Image = brokenImage(t, e, runtime.GOARCH)

@@ -13,7 +13,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
-func TestRow13HostUser(t *testing.T) {
+func TestRunsAsTheHostUser(t *testing.T) {
 	onEach(t, func(t *testing.T, e testenv.Engine) {
 		r := newRelay(t, e)
 		cfg := config(t, r.Engine, "mine")
@@ -60,7 +60,7 @@ func TestRow13HostUser(t *testing.T) {
 	})
 }
 
-func TestRow16PersistentFiles(t *testing.T) {
+func TestPersistentFilesOutliveTheContainer(t *testing.T) {
 	onEach(t, func(t *testing.T, e testenv.Engine) {
 		cfg, ctx := config(t, e, "kept"), t.Context()
 		box := testbox.Open(t, cfg)
@@ -72,7 +72,7 @@ func TestRow16PersistentFiles(t *testing.T) {
 		_, err = hutch.Remove(ctx, cfg)
 		is(t, err, hutch.ErrNotFound)
 
-		// Row 25: with reuse off, the name selects only the files.
+		// With reuse off, the name selects only the files.
 		cfg.Throwaway = true
 		box = testbox.Open(t, cfg)
 		run(t, box, "[ ! -e /layer ] && "+readFiles, bothFiles)
@@ -87,7 +87,7 @@ func TestRow16PersistentFiles(t *testing.T) {
 	})
 }
 
-func TestRow16AnEngineThatSeesAnotherDisk(t *testing.T) {
+func TestAnEngineThatSeesAnotherDisk(t *testing.T) {
 	onRootful(t, func(t *testing.T, e testenv.Engine) {
 		r := newRelay(t, e)
 		cfg, ctx := config(t, r.Engine, "far"), t.Context()
@@ -118,7 +118,7 @@ func TestRow16AnEngineThatSeesAnotherDisk(t *testing.T) {
 	})
 }
 
-func TestRow16OnePersistDirForEveryName(t *testing.T) {
+func TestOnePersistDirForEveryName(t *testing.T) {
 	cfg, ctx := config(t, onDocker(t), "first"), t.Context()
 	cfg.PersistDir = testenv.TempDir(t)
 	named := func(name string) hutch.Config { return with(cfg, func(c *hutch.Config) { c.Name = name }) }
@@ -139,7 +139,7 @@ func TestRow16OnePersistDirForEveryName(t *testing.T) {
 	contains(t, run(t, second, "ls /workspace", ""), "its files, sessions and processes are gone")
 }
 
-func TestRows18And19Volumes(t *testing.T) {
+func TestMountsVolumesAndTheHostDirectory(t *testing.T) {
 	cfg, dir := config(t, onDocker(t), "mounts"), testenv.TempDir(t)
 	for _, name := range []string{"home", "inner", "project", "taken"} {
 		write(t, dir, name+"/is", name+"\n")
@@ -169,7 +169,7 @@ func TestRows18And19Volumes(t *testing.T) {
 	}
 }
 
-func TestRow20ReadOnlyMounts(t *testing.T) { onRootful(t, testReadOnlyMounts) }
+func TestReadOnlyMounts(t *testing.T) { onRootful(t, testReadOnlyMounts) }
 
 func testReadOnlyMounts(t *testing.T, e testenv.Engine) {
 	cfg, dir := config(t, e, "credentials"), testenv.TempDir(t)

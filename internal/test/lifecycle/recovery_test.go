@@ -42,7 +42,7 @@ func (s signal) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestRow30Recovery(t *testing.T) {
+func TestRecoversFromWhatIsDoneToItsContainer(t *testing.T) {
 	onEach(t, func(t *testing.T, e testenv.Engine) {
 		cfg := config(t, e, "phoenix")
 		cfg.Env = map[string]string{"SETTING": "kept"}
@@ -84,7 +84,7 @@ func TestRow30Recovery(t *testing.T) {
 	})
 }
 
-func TestRow30PausedDuringACommand(t *testing.T) {
+func TestPausedDuringACommand(t *testing.T) {
 	e := onDocker(t)
 	box := testbox.Open(t, config(t, e, ""))
 	container, started, ended := containerOf(t, box), make(signal, 1), make(chan error, 1)
@@ -103,7 +103,7 @@ func TestRow30PausedDuringACommand(t *testing.T) {
 	contains(t, run(t, box, "[ ! -e /runs ]", ""), "its files, sessions and processes are gone")
 }
 
-func TestRow30EngineRestart(t *testing.T) {
+func TestSurvivesAnEngineRestart(t *testing.T) {
 	t.Parallel()
 	p := testenv.StartPrivate(t)
 	cfg := config(t, p.Engine, "survivor")

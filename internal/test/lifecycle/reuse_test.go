@@ -14,7 +14,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
-func TestRow24NamesAndProfiles(t *testing.T) {
+func TestNamesAndProfilesKeepSandboxesApart(t *testing.T) {
 	e := onDocker(t)
 	cfg := config(t, e, "")
 	names := []string{"chat:42", "chat_42", "../../etc", strings.Repeat("x", 129), "-\"Ünï\n$(code)\""}
@@ -39,7 +39,7 @@ func TestRow24NamesAndProfiles(t *testing.T) {
 	lacks(t, "the container", e.CLI(t, "inspect", inspect(t, cfg).Container), "sesame")
 }
 
-func TestRow25Reuse(t *testing.T) {
+func TestProcessesShareANamedSandbox(t *testing.T) {
 	onEach(t, func(t *testing.T, e testenv.Engine) {
 		r := newRelay(t, e)
 		cfg := config(t, r.Engine, "shared")
@@ -52,7 +52,7 @@ func TestRow25Reuse(t *testing.T) {
 			hosts[racer.result(t)] = true
 		}
 		equal(t, "containers that eight processes got", len(hosts), 1)
-		equal(t, "row 31: after they have closed it", listed(t, cfg), "shared:running")
+		equal(t, "after they have closed it", listed(t, cfg), "shared:running")
 
 		box := testbox.Open(t, bare(cfg))
 		var exporting sync.WaitGroup
@@ -78,15 +78,15 @@ func TestRow25Reuse(t *testing.T) {
 	})
 }
 
-func TestRow31AThrowawayGoesWithItsOwner(t *testing.T) {
+func TestAThrowawayGoesWithItsOwner(t *testing.T) {
 	onRootful(t, func(t *testing.T, e testenv.Engine) {
 		cfg, dir := config(t, e, ""), testenv.TempDir(t)
 		cfg.Volumes = []string{dir + ":/out"}
 		owner := errand{Config: cfg, Script: "echo yes >/out/running; sleep 1000"}.start(t)
-		eventually(t, "the command starts", func() bool { return read(dir, "running") == "yes" })
+		testenv.Eventually(t, "the command starts", func() bool { return read(dir, "running") == "yes" })
 		must(t, owner.Process.Kill())
 		owner.Wait()
-		eventually(t, "the container goes", func() bool { return listed(t, cfg) == "" })
+		testenv.Eventually(t, "the container goes", func() bool { return listed(t, cfg) == "" })
 
 		_, err := hutch.GC(t.Context(), cfg, hutch.GCOptions{OlderThan: time.Nanosecond})
 		must(t, err)
@@ -95,7 +95,7 @@ func TestRow31AThrowawayGoesWithItsOwner(t *testing.T) {
 	})
 }
 
-func TestRow32GC(t *testing.T) {
+func TestGCCollectsOnlyWhatIsAbandoned(t *testing.T) {
 	r := newRelay(t, onDocker(t))
 	cfg, ctx := config(t, r.Engine, "stopped"), t.Context()
 	other := with(cfg, func(c *hutch.Config) { c.Profile = "other" })
@@ -142,13 +142,13 @@ func TestIdleTimeout(t *testing.T) {
 		done <- fmt.Sprint(res != nil && res.Stdout == "whole\n", err)
 	}()
 	files := inspect(t, cfg).Files
-	eventually(t, "the command starts", func() bool { return read(files, "workspace", "file") == "work" })
+	testenv.Eventually(t, "the command starts", func() bool { return read(files, "workspace", "file") == "work" })
 	_, err = job.Kill(ctx)
 	must(t, err)
 	run(t, box, "touch /tmp/go", "")
 	equal(t, "a long command ends whole", <-done, "true <nil>")
 
-	eventually(t, "it stops", func() bool { return listed(t, cfg) == "idle:stopped" })
+	testenv.Eventually(t, "it stops", func() bool { return listed(t, cfg) == "idle:stopped" })
 	cfg.IdleTimeout = hutch.Unlimited
 	contains(t, run(t, testbox.Open(t, cfg), "echo $KEPT; "+readFiles, "1\n"+bothFiles), "for being idle")
 }

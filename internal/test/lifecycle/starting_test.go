@@ -15,7 +15,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
-func TestRow01FindsTheEngineAsDockerDoes(t *testing.T) {
+func TestFindsTheEngineAsDockerDoes(t *testing.T) {
 	cfg, dir := config(t, testenv.Docker(t), ""), t.TempDir()
 	t.Setenv("DOCKER_CONFIG", dir)
 	testenv.Docker(t).CLI(t, "context", "create", "elsewhere", "--docker", "host="+cfg.Endpoint)
@@ -26,7 +26,7 @@ func TestRow01FindsTheEngineAsDockerDoes(t *testing.T) {
 	equal(t, "on the context's engine", listed(t, cfg), ":running")
 }
 
-func TestRow02NoEngine(t *testing.T) {
+func TestAMissingEngineIsExplained(t *testing.T) {
 	t.Parallel()
 	endpoint := "unix://" + filepath.Join(t.TempDir(), "none")
 	err := refused(t, hutch.Config{Endpoint: endpoint, Home: t.TempDir()}, "Docker", "Start", endpoint)
@@ -50,18 +50,18 @@ func TestDefaults(t *testing.T) {
 		info, err := box.Inspect(t.Context())
 		must(t, err)
 
-		t.Run("row 3 capabilities", func(t *testing.T) {
+		t.Run("capabilities", func(t *testing.T) {
 			run(t, box, privileges, "00000000000000cb\n1") // CHOWN, DAC_OVERRIDE, FOWNER, SETGID, SETUID
 		})
-		t.Run("row 4 scratch directories", func(t *testing.T) {
+		t.Run("scratch directories", func(t *testing.T) {
 			run(t, box, mounts+"/tmp /var/tmp /run", "tmpfs nosuid size=524288k\ntmpfs nosuid noexec size=262144k\ntmpfs nosuid noexec size=65536k")
 			run(t, box, "for d in /tmp /var/tmp; do cp /bin/true $d; $d/true 2>/dev/null; echo $?; done", "0\n126")
 		})
-		t.Run("row 5 zombies", func(t *testing.T) {
+		t.Run("zombies", func(t *testing.T) {
 			pid := testbox.Output(t, box, "(sleep 0.1 & echo $!)")
-			eventually(t, "the orphan is reaped", func() bool { return testbox.Output(t, box, "[ -e /proc/"+pid+" ]; echo $?") == "1" })
+			testenv.Eventually(t, "the orphan is reaped", func() bool { return testbox.Output(t, box, "[ -e /proc/"+pid+" ]; echo $?") == "1" })
 		})
-		t.Run("row 9 default limits", func(t *testing.T) {
+		t.Run("default limits", func(t *testing.T) {
 			if e.Rootless && info.Memory == 0 {
 				contains(t, notices, "no memory limit", "no pids limit")
 				refused(t, with(cfg, func(c *hutch.Config) { c.Memory = 256 << 20 }), "memory", "cannot enforce")
@@ -69,18 +69,18 @@ func TestDefaults(t *testing.T) {
 				run(t, box, limits, "268435456 2048")
 			}
 		})
-		t.Run("row 10 shm", func(t *testing.T) {
+		t.Run("shm", func(t *testing.T) {
 			run(t, box, mounts+"/dev/shm", "tmpfs nosuid noexec size=1048576k")
 		})
-		t.Run("row 11 disk quota", func(t *testing.T) {
+		t.Run("disk quota", func(t *testing.T) {
 			equal(t, "a notice in place of a quota", strings.Contains(notices, "disk limit of 1g is not in force"), info.Disk == 0)
 		})
-		t.Run("row 12 network off", func(t *testing.T) { run(t, box, interfaces, "lo") })
-		t.Run("row 17 files in memory", func(t *testing.T) {
+		t.Run("network off", func(t *testing.T) { run(t, box, interfaces, "lo") })
+		t.Run("files in memory", func(t *testing.T) {
 			run(t, box, mounts+"/workspace /home /root", "tmpfs nosuid size=10485760k\ntmpfs nosuid size=1048576k\ntmpfs nosuid size=1048576k")
 			equal(t, "Files", info.Files, "")
 		})
-		t.Run("row 31 a throwaway is gone on Close", func(t *testing.T) {
+		t.Run("a throwaway is gone on Close", func(t *testing.T) {
 			must(t, box.Close())
 			equal(t, "containers", listed(t, cfg), "")
 			left, _ := filepath.Glob(filepath.Join(cfg.Home, "*", "*throwaway*"))
@@ -95,7 +95,7 @@ const limits = `(cd /sys/fs/cgroup; echo $(cat memory.max pids.max memory/memory
 // interfaces prints those that are up, since a kernel may give each namespace idle tunnels.
 const interfaces = `echo $(grep -l '[13579bdf]$' /sys/class/net/*/flags | cut -d/ -f5)`
 
-func TestRow06S6(t *testing.T) {
+func TestAnImagesOwnInitRunsAsPID1(t *testing.T) {
 	onRootful(t, func(t *testing.T, e testenv.Engine) {
 		cfg := config(t, e, "s6")
 		cfg.Image = testenv.S6
@@ -109,7 +109,7 @@ func TestRow06S6(t *testing.T) {
 	})
 }
 
-func TestRow07Entrypoint(t *testing.T) {
+func TestTheEntrypointRunsAndMayFail(t *testing.T) {
 	e := onDocker(t)
 	cfg := config(t, e, "")
 	cfg.Image = e.Derive(t, testenv.Busybox, `ENTRYPOINT ["sh", "-c", "touch /ran; export MADE=1; exec \"$@\"", "-"]`)
@@ -119,7 +119,7 @@ func TestRow07Entrypoint(t *testing.T) {
 	contains(t, run(t, testbox.Open(t, cfg), "echo ok", "ok"), "code 7", "no licence", "runs without it")
 }
 
-func TestRow08Snap(t *testing.T) {
+func TestDockerFromSnapNeedsSnapCompat(t *testing.T) {
 	r := newRelay(t, onDocker(t))
 	cfg := config(t, r.Engine, "")
 	r.fail("/*/containers/*/start", "exec /.hutch/guest: operation not permitted")
@@ -131,7 +131,7 @@ func TestRow08Snap(t *testing.T) {
 	contains(t, run(t, testbox.Open(t, cfg), privileges, "00000000000000cb\n0"), "without no-new-privileges")
 }
 
-func TestRow11AQuotaThatTheEngineRefuses(t *testing.T) {
+func TestAQuotaThatTheEngineRefuses(t *testing.T) {
 	r := newRelay(t, onDocker(t))
 	r.rewrite(`"Driver":"[^"]+"`, `"Driver":"btrfs"`) // which makes one worth trying
 	cfg := config(t, r.Engine, "")
@@ -142,7 +142,7 @@ func TestRow11AQuotaThatTheEngineRefuses(t *testing.T) {
 	equal(t, "a notice in place of a quota", strings.Contains(run(t, box, "true", ""), "disk limit of 1g is not in force"), info.Disk == 0)
 }
 
-func TestRow14ExtraFlagsComeLast(t *testing.T) {
+func TestExtraFlagsComeLast(t *testing.T) {
 	cfg := config(t, onDocker(t), "")
 	cfg.ShmSize, cfg.PIDs, cfg.Env = 8<<20, 100, map[string]string{"A": "own", "B": "own"}
 	cfg.ExtraArgs = []string{"--shm-size=16m", "--pids-limit", "200", "-m128m", "-eA=extra", "--net=none", "--cap-add", "kill", "-h", "named"}
@@ -151,7 +151,7 @@ func TestRow14ExtraFlagsComeLast(t *testing.T) {
 	contains(t, notices, "KILL")
 }
 
-func TestRow15BadInputLeavesNothing(t *testing.T) {
+func TestBadInputLeavesNothing(t *testing.T) {
 	onRootful(t, func(t *testing.T, e testenv.Engine) {
 		base := config(t, e, "bad")
 		// A registry that has nothing, so that no pull leaves the machine.
@@ -188,7 +188,7 @@ func TestRow15BadInputLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestRow15ACancelledOpenLeavesNothing(t *testing.T) {
+func TestACancelledOpenLeavesNothing(t *testing.T) {
 	r := newRelay(t, onDocker(t))
 	cfg := config(t, r.Engine, "cancelled")
 	for _, step := range []string{"/containers/create", "/start HTTP", "/exec HTTP"} {

@@ -15,20 +15,20 @@ func TestVariables(t *testing.T) {
 	const secret, awkward = "s3cret-value", "a 'b' \"c\" $d\n`e`"
 	e := testenv.Docker(t)
 	cfg := config(t, e, "variables")
-	cfg.Env = map[string]string{"TEXT": awkward, "PARITY_BOTH": "explicit"}
-	cfg.ForwardEnv, cfg.PassthroughEnv = []string{"PARITY_TOKEN", "PARITY_BOTH", "PARITY_FILED"}, []string{"PARITY_ALL_*"}
-	cfg.EnvFile = write(t, t.TempDir(), ".env", "PARITY_TOKEN=loses\nPARITY_FILED=filed\n")
+	cfg.Env = map[string]string{"TEXT": awkward, "LIFECYCLE_BOTH": "explicit"}
+	cfg.ForwardEnv, cfg.PassthroughEnv = []string{"LIFECYCLE_TOKEN", "LIFECYCLE_BOTH", "LIFECYCLE_FILED"}, []string{"LIFECYCLE_ALL_*"}
+	cfg.EnvFile = write(t, t.TempDir(), ".env", "LIFECYCLE_TOKEN=loses\nLIFECYCLE_FILED=filed\n")
 	for name, value := range map[string]string{"TOKEN": secret, "BOTH": "forwarded", "ALL_LANG": "en", "ALL_API_KEY": "held", "UNNAMED": "held"} {
-		t.Setenv("PARITY_"+name, value)
+		t.Setenv("LIFECYCLE_"+name, value)
 	}
 	box := testbox.Open(t, cfg)
 
-	t.Run("row 21 explicit", func(t *testing.T) { run(t, box, `echo "$TEXT"`, awkward) })
-	t.Run("row 22 forwarded", func(t *testing.T) {
-		run(t, box, "env | grep ^PARITY_ | sort", "PARITY_ALL_LANG=en\nPARITY_BOTH=forwarded\nPARITY_FILED=filed\nPARITY_TOKEN="+secret)
+	t.Run("explicit", func(t *testing.T) { run(t, box, `echo "$TEXT"`, awkward) })
+	t.Run("forwarded", func(t *testing.T) {
+		run(t, box, "env | grep ^LIFECYCLE_ | sort", "LIFECYCLE_ALL_LANG=en\nLIFECYCLE_BOTH=forwarded\nLIFECYCLE_FILED=filed\nLIFECYCLE_TOKEN="+secret)
 	})
-	t.Run("row 23 never stored", func(t *testing.T) {
-		run(t, box, "export KEPT=1 PARITY_TOKEN; cd /etc", "")
+	t.Run("never stored", func(t *testing.T) {
+		run(t, box, "export KEPT=1 LIFECYCLE_TOKEN; cd /etc", "")
 		snapshot, err := box.Snapshot(t.Context(), "")
 		must(t, err)
 		// The search must not bring the value itself.
@@ -44,20 +44,20 @@ func TestVariables(t *testing.T) {
 			lacks(t, path, read(path), secret)
 			return err
 		}))
-		run(t, other, "echo $KEPT ${PARITY_TOKEN-unset}", "1 unset")
+		run(t, other, "echo $KEPT ${LIFECYCLE_TOKEN-unset}", "1 unset")
 	})
-	t.Run("row 23 changed, then withdrawn", func(t *testing.T) {
-		const look = "echo ${PARITY_TOKEN-unset} ${PARITY_FILED-unset} $PARITY_BOTH ${PARITY_ALL_LANG-unset}"
-		os.Setenv("PARITY_TOKEN", "new")
-		must(t, os.WriteFile(cfg.EnvFile, []byte("PARITY_FILED=refiled"), 0o600))
+	t.Run("changed, then withdrawn", func(t *testing.T) {
+		const look = "echo ${LIFECYCLE_TOKEN-unset} ${LIFECYCLE_FILED-unset} $LIFECYCLE_BOTH ${LIFECYCLE_ALL_LANG-unset}"
+		os.Setenv("LIFECYCLE_TOKEN", "new")
+		must(t, os.WriteFile(cfg.EnvFile, []byte("LIFECYCLE_FILED=refiled"), 0o600))
 		run(t, box, look, "new refiled forwarded en")
 		for _, name := range []string{"TOKEN", "BOTH", "ALL_LANG"} {
-			os.Unsetenv("PARITY_" + name)
+			os.Unsetenv("LIFECYCLE_" + name)
 		}
 		must(t, os.WriteFile(cfg.EnvFile, nil, 0o600))
 		run(t, box, look, "unset unset explicit unset")
 	})
-	t.Run("row 29 changed in place", func(t *testing.T) {
+	t.Run("changed in place", func(t *testing.T) {
 		before := containerOf(t, box)
 		changed := testbox.Open(t, with(bare(cfg), func(c *hutch.Config) { c.Env = map[string]string{"NEW": "1"} }))
 		run(t, changed, "echo $KEPT $NEW ${TEXT-unset}", "1 1 unset")

@@ -18,6 +18,7 @@ type Private struct {
 // The test must run as root or be able to use sudo without a prompt.
 func StartPrivate(t testing.TB, images ...string) *Private {
 	t.Helper()
+	SkipIfShort(t, "an engine")
 	p := &Private{Engine: Engine{Name: "docker"}, name: "test-" + randomID()}
 	t.Cleanup(func() { script(t, "engine", "remove", p.name) })
 	p.Start(t)
@@ -45,7 +46,7 @@ func (p *Private) Start(t testing.TB) {
 func script(t testing.TB, name string, args ...string) string {
 	t.Helper()
 	_, source, _, _ := runtime.Caller(0)
-	out, err := run(nil, filepath.Join(filepath.Dir(source), "..", "..", "scripts", name), args...)
+	out, err := run(nil, filepath.Join(filepath.Dir(source), "..", "..", "..", "scripts", name), args...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,8 @@
 //	HUTCH_TEST_ENGINES          the engines to test, with commas between; by default all that are set
 //	HUTCH_TEST_TMP              a directory that every engine can mount from; by default /tmp
 //
-// A listed engine that does not answer fails the test. Nothing here skips one.
+// Under go test -short, a test that asks for an engine is skipped. Otherwise an
+// engine that is missing or does not answer fails the test.
 package testenv
 
 import (
@@ -58,8 +59,18 @@ func Engines(t testing.TB) []Engine {
 	return connect(t, os.Getenv("HUTCH_TEST_ENGINES"))
 }
 
+// SkipIfShort skips a test under go test -short, which must pass on a machine that
+// has only Go. need names what the test needs beyond that, such as "an engine".
+func SkipIfShort(t testing.TB, need string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("this test needs %s, so -short skips it", need)
+	}
+}
+
 func connect(t testing.TB, list string) []Engine {
 	t.Helper()
+	SkipIfShort(t, "an engine")
 	engines, err := choose(os.Getenv, list)
 	if err != nil {
 		t.Fatal(err)
