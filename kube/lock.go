@@ -5,60 +5,121 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 )
 
-// leaseDuration is how long a lock outlives its holder.
-const leaseDuration = 15 * time.Second
+// A lock is a Lease that its holder keeps renewing. Each client times these
+// periods by itself, so the machines' clocks need not agree.
+const (
+	// leaseDuration is how long another client must see a Lease unchanged before
+	// it takes the holder for dead.
+	leaseDuration = 15 * time.Second
+	// renewDeadline is how long a holder goes on without a renewal. The rest of
+	// leaseDuration is its time to stop.
+	renewDeadline = 10 * time.Second
+	renewInterval = 2 * time.Second
+)
 
-// Lock holds a Lease. A waiter takes one that it has seen unchanged for
-// leaseDuration, so the machines' clocks need not agree.
-func (c *cluster) Lock(ctx context.Context, name string) (unlock func(), err error) {
+var (
+	errLockExpired = errors.New("lost the sandbox's lock, because its Lease could not be renewed; check that kubectl works, and try again")
+	errLockTaken   = errors.New("lost the sandbox's lock, because another client took or deleted its Lease; try again")
+)
+
+// Lock waits for the Lease called name, and holds it until unlock is called.
+// The context held ends with ctx, with unlock, or when the Lease is lost, and
+// [context.Cause] then says how it was lost.
+func (c *cluster) Lock(ctx context.Context, name string) (held context.Context, unlock func(), err error) {
 	holder := rand.Text()
-	var lease struct{ Metadata metadata }
-	var version string
-	var seen time.Time
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for {
+		var lease struct{ Metadata metadata }
+		sent := time.Now()
 		err := c.create(ctx, leases, object{
 			"metadata": object{"name": name, "labels": object{labelManager: "hutch"}},
 			"spec":     object{"holderIdentity": holder, "leaseDurationSeconds": leaseDuration.Seconds()},
 		}, &lease)
 		if err == nil {
-			return c.hold(ctx, lease.Metadata, holder), nil
-		} else if errors.Is(err, engine.ErrConflict) {
-			err = c.get(ctx, leases, name, &lease)
+			held, unlock = c.hold(ctx, lease.Metadata, holder, sent)
+			return held, unlock, nil
 		}
-		if err == nil && lease.Metadata.ResourceVersion != version {
-			version, seen = lease.Metadata.ResourceVersion, time.Now()
-		} else if err == nil && time.Since(seen) > leaseDuration {
-			err = unless(engine.ErrConflict, c.delete(ctx, leases, name, object{"preconditions": object{"resourceVersion": version}}, nil))
+		if errors.Is(err, engine.ErrConflict) {
+			_, err = c.Locked(ctx, name)
 		}
-		if err != nil && !absent(err) {
-			return nil, fmt.Errorf("cannot lock the sandbox: %w", err)
-		} else if err := sleep(ctx, pause); err != nil {
-			return nil, err
+		if ctx.Err() != nil {
+			return nil, nil, ctx.Err()
+		} else if err != nil {
+			return nil, nil, fmt.Errorf("cannot lock the sandbox: %w", err)
 		}
 	}
 }
 
-func (c *cluster) hold(ctx context.Context, lease metadata, holder string) (release func()) {
-	held, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var renewing sync.WaitGroup
-	renewing.Go(func() {
-		for sleep(held, leaseDuration/3) == nil {
-			c.patch(held, leases, lease.Name,
-				object{"op": "test", "path": "/spec/holderIdentity", "value": holder},
-				object{"op": "add", "path": "/spec/renewTime", "value": time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")})
+// Locked reports whether a live client holds the Lease called name. If there is
+// such a Lease, Locked waits until it is renewed, released or expired, which
+// takes leaseDuration at most. It deletes an expired Lease, so that the next
+// client need not wait again.
+func (c *cluster) Locked(ctx context.Context, name string) (bool, error) {
+	var version string
+	var firstSeen time.Time
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		var lease struct{ Metadata metadata }
+		err := c.get(ctx, leases, name, &lease)
+		switch {
+		case err != nil:
+			return false, unless(engine.ErrNotFound, err)
+		case firstSeen.IsZero():
+			version, firstSeen = lease.Metadata.ResourceVersion, time.Now()
+		case lease.Metadata.ResourceVersion != version:
+			return true, nil
+		case time.Since(firstSeen) > leaseDuration:
+			err := c.delete(ctx, leases, name, object{"preconditions": object{"resourceVersion": version}}, nil)
+			if errors.Is(err, engine.ErrConflict) {
+				return true, nil // The Lease was renewed at the last moment.
+			}
+			return false, unless(engine.ErrNotFound, err)
 		}
-	})
-	return func() {
+		if err := sleep(ctx, pause); err != nil {
+			return false, err
+		}
+	}
+}
+
+// hold renews a Lease that was asked for at the time sent. The renewals go on
+// after ctx ends, because the caller may still be cleaning up under the lock.
+func (c *cluster) hold(ctx context.Context, lease metadata, holder string, sent time.Time) (held context.Context, unlock func()) {
+	held, lose := context.WithCancelCause(ctx)
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var renewer sync.WaitGroup
+	renewer.Go(func() { lose(c.renew(renewing, lease.Name, holder, sent)) })
+	return held, func() {
 		stop()
-		renewing.Wait()
+		renewer.Wait()
 		ctx, cancel := detached(ctx)
 		defer cancel()
-		c.delete(ctx, leases, lease.Name, only(lease), nil)
+		c.delete(ctx, leases, lease.Name, only(lease), nil) // If this fails, the Lease expires.
 	}
+}
+
+// renew keeps a Lease until ctx ends or the Lease is lost, and returns why it
+// stopped. It counts from when each renewal was sent, since other clients may
+// see the renewal well before the answer arrives here.
+func (c *cluster) renew(ctx context.Context, name, holder string, lastSent time.Time) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	expiry := time.AfterFunc(renewDeadline-time.Since(lastSent), func() { stop(errLockExpired) })
+	defer expiry.Stop()
+	for sleep(ctx, renewInterval) == nil {
+		sent := time.Now()
+		err := c.patch(ctx, leases, name,
+			object{"op": "test", "path": "/spec/holderIdentity", "value": holder},
+			object{"op": "add", "path": "/spec/renewTime", "value": sent.UTC().Format("2006-01-02T15:04:05.000000Z")})
+		if err == nil {
+			expiry.Reset(renewDeadline - time.Since(sent))
+		} else if r, ok := errors.AsType[*refusal](err); absent(err) || ok && r.Code == http.StatusUnprocessableEntity {
+			return errLockTaken // The Lease is gone, or the patch's test failed.
+		}
+	}
+	return context.Cause(ctx)
 }

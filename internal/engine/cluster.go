@@ -17,8 +17,11 @@ type Cluster interface {
 	// Relabel changes some of a container's labels.
 	Relabel(ctx context.Context, id string, labels map[string]string) error
 	// Lock keeps out the other clients that lock the same name, until unlock is
-	// called or this process dies.
-	Lock(ctx context.Context, name string) (unlock func(), err error)
+	// called or this process dies. The context held derives from ctx, and is
+	// cancelled with a cause before another client could take the lock.
+	Lock(ctx context.Context, name string) (held context.Context, unlock func(), err error)
+	// Locked reports whether a live client holds the lock called name.
+	Locked(ctx context.Context, name string) (bool, error)
 }
 
 // ClusterScheme starts the endpoint of a cluster.

@@ -65,7 +65,8 @@ func (m *Manager) lockPath() string { return filepath.Join(m.Dirs.Data, "locks",
 // lock keeps other processes from changing the sandbox's container.
 func (m *Manager) lock(ctx context.Context) (unlock func(), err error) {
 	if c := m.cluster(); c != nil {
-		return c.Lock(ctx, m.containerName())
+		_, unlock, err = c.Lock(ctx, m.containerName())
+		return unlock, err
 	}
 	if err := os.MkdirAll(filepath.Dir(m.lockPath()), 0o700); err != nil {
 		return nil, err
