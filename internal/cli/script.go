@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hutch-sandbox/hutch/internal/textfile"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 // maxScript is the library's limit on a command.
@@ -56,7 +56,7 @@ func readScript(ctx context.Context, path string) (string, error) {
 	} else if len(data) > maxScript {
 		return "", fmt.Errorf("the script in %s is over the limit of %d MiB; copy it in with hutch cp, and run it there", path, maxScript>>20)
 	}
-	script, err := textfile.Decode(data)
+	script, err := home.DecodeText(data)
 	if err != nil {
 		return "", fmt.Errorf("the script in %s is %w", path, err)
 	}

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/hutch-sandbox/hutch/internal/config"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 	"github.com/hutch-sandbox/hutch/internal/serve"
-	"github.com/hutch-sandbox/hutch/internal/textfile"
 )
 
 const defaultListen = "127.0.0.1:8780"
@@ -109,8 +109,8 @@ func loadCertificate(certFile, keyFile string) (*tls.Certificate, error) {
 	} else if certFile == "" || keyFile == "" {
 		return nil, errors.New("TLS takes a certificate and its key; give both --tls-cert and --tls-key")
 	}
-	cert, certErr := textfile.Read(certFile)
-	key, keyErr := textfile.Read(keyFile)
+	cert, certErr := home.ReadText(certFile)
+	key, keyErr := home.ReadText(keyFile)
 	certificate, err := tls.X509KeyPair([]byte(cert), []byte(key))
 	if err := cmp.Or(certErr, keyErr, err); err != nil {
 		return nil, fmt.Errorf("cannot load the certificate: %w; give PEM files to --tls-cert and --tls-key", err)

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/host/home"
-	"github.com/hutch-sandbox/hutch/internal/textfile"
 )
 
 const (
@@ -29,10 +28,10 @@ func serveKey() (key, inShell string, err error) {
 		return "", "", err
 	}
 	path := filepath.Join(dirs.Config, "api-key")
-	text, err := textfile.Read(path)
+	text, err := home.ReadText(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = makeKey(path); err == nil {
-			text, err = textfile.Read(path)
+			text, err = home.ReadText(path)
 		}
 	}
 	if err != nil {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
-	"github.com/hutch-sandbox/hutch/internal/textfile"
 )
 
 // Options say what to load.
@@ -92,7 +91,7 @@ func (l *Loaded) readFile(named string) error {
 	if err != nil {
 		return err
 	}
-	text, err := textfile.Read(path)
+	text, err := home.ReadText(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && named == "":
 		return nil

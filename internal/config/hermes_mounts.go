@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/textfile"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 const hermesTarget = "/root/.hermes/"
@@ -178,7 +178,7 @@ func requiredFiles(head []byte) (files []string) {
 	if !bytes.Contains(head, []byte(name)) {
 		return nil
 	}
-	text, _ := textfile.Decode(head)
+	text, _ := home.DecodeText(head)
 	text, opened := strings.CutPrefix(text, "---")
 	text, _, closed := strings.Cut(text, "\n---")
 	root, err := parseFile(text, "")

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,7 +44,6 @@ func readJSON(path string, v any) error {
 	if err != nil {
 		return err
 	}
-	b = bytes.TrimPrefix(b, []byte("\ufeff"))
 	var head struct{ Version int }
 	if json.Unmarshal(b, &head) == nil && head.Version > fileVersion {
 		return errNewer

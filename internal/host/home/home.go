@@ -1,4 +1,5 @@
-// Package home knows where hutch keeps things on the host.
+// Package home knows where hutch keeps things on the host, and reads and writes
+// the small files there.
 package home
 
 import (

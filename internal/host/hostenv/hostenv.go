@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hutch-sandbox/hutch/internal/textfile"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 // Env is the process's environment as it is at each call, over a .env file as
@@ -24,7 +24,7 @@ type Env struct {
 
 // Load reads envFile. A missing file, or "", counts as an empty one.
 func Load(envFile string) (*Env, error) {
-	text, err := textfile.Read(envFile)
+	text, err := home.ReadText(envFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &Env{}, nil
 	}
