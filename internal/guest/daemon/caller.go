@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -31,7 +30,7 @@ type caller struct {
 }
 
 func (d *daemon) findCaller(want wire.Caller) (*caller, error) {
-	<-d.ready
+	d.awaitEntrypoint()
 	owner, err := proc.Lookup(d.boot.User)
 	user := owner
 	if want.User != "" {
@@ -116,14 +115,8 @@ func (c *caller) adoptDir(ownMount bool) {
 	}
 	inImage := syscall.Stat("/", &root) == nil && root.Dev == dir.Dev
 	inMemory := ownMount && isTmpfs(c.dir)
-	if !inImage && !inMemory {
-		return
-	}
-	if f, err := os.Open(c.dir); err == nil {
-		defer f.Close()
-		if _, err := f.Readdirnames(1); err == io.EOF {
-			c.give(c.dir)
-		}
+	if (inImage || inMemory) && isEmpty(c.dir) {
+		c.give(c.dir)
 	}
 }
 

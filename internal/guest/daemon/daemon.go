@@ -5,9 +5,8 @@
 package daemon
 
 import (
+	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"os/signal"
@@ -34,6 +33,12 @@ type daemon struct {
 	reserve reserve
 	ready   chan struct{} // closed once the entrypoint has had its turn
 	saving  sync.Mutex    // held while the store is written
+
+	entrypoint sync.Once // starts the image's entrypoint
+
+	changes  proc.Gate       // requests that start a process or change a file pass it; a freeze closes it
+	freezes  sync.RWMutex    // each freeze holds it for reading
+	stopping context.Context // done once the daemon is to stop
 
 	processes processTable
 	watchers  watcherTable
@@ -80,8 +85,11 @@ func Serve() error {
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 
+	stopping, beginStopping := context.WithCancelCause(context.Background())
+	defer beginStopping(nil)
 	d := &daemon{
-		boot: boot, parent: proc.NewParent(), gauge: proc.NewGauge(), ready: make(chan struct{}),
+		stopping: stopping,
+		boot:     boot, parent: proc.NewParent(), gauge: proc.NewGauge(), ready: make(chan struct{}),
 		settings: boot.Settings, baseEnv: parseEnv(boot.ImageEnv), sessions: map[wire.Text]*session{},
 		running: map[*execution]bool{}, ours: map[proc.Mark]bool{}, hosts: map[*wire.Conn]bool{}, lastUse: time.Now(),
 	}
@@ -98,10 +106,17 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
-	go d.runEntrypoint()
+	if !boot.Held {
+		d.releaseEntrypoint()
+	}
 
 	supervisor := os.Getppid()
 	idle := d.watch(door, stop)
+	// A stopped process cannot obey SIGTERM, so the freezes end first. The requests
+	// that waited for them never start.
+	d.changes.Close()
+	beginStopping(errStopping)
+	d.freezes.Lock()
 	d.dismissHosts()
 	if !boot.Throwaway {
 		d.save(idle)
@@ -116,27 +131,6 @@ func Serve() error {
 	return nil
 }
 
-// handle answers one request.
-func (d *daemon) handle(s *wire.Stream) {
-	var req wire.Request
-	if err := s.RecvMessage(&req, wire.MaxMessage, nil); err != nil {
-		s.Fail(err)
-		return
-	}
-	if req.Op != wire.OpBusy && req.Op != wire.OpPing {
-		d.countRequest(+1)
-		defer d.countRequest(-1)
-	}
-	reply, err := d.answer(s, &req)
-	if failure, ok := err.(*wire.Error); ok {
-		s.SendMessage(wire.Reply{Error: failure})
-	} else if err != nil {
-		s.Fail(err)
-	} else if reply != nil {
-		s.SendMessage(reply)
-	}
-}
-
 func (d *daemon) countRequest(n int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -144,44 +138,22 @@ func (d *daemon) countRequest(n int) {
 	d.lastUse = time.Now()
 }
 
-// answer returns the closing Reply, or nil if the exchange ends without one.
-func (d *daemon) answer(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
-	switch req.Op {
-	case wire.OpPing:
-		return &wire.Reply{}, nil
-	case wire.OpHello:
-		return d.hello(s.Conn(), req)
-	case wire.OpBusy:
-		return &wire.Reply{Busy: d.busy()}, nil
-	case wire.OpFlush:
-		d.settle()
-		return &wire.Reply{}, d.save(false)
-	case wire.OpRun, wire.OpStart:
-		if req.Command == nil {
-			return nil, errors.New("the request has no command")
-		} else if req.Op == wire.OpStart {
-			return d.startJob(s.Conn(), req.Command)
-		}
-		return d.run(s, req.Command)
-	case wire.OpJobs, wire.OpLog, wire.OpWait, wire.OpKill, wire.OpInput, wire.OpResize:
-		return d.answerJob(s, req)
-	case wire.OpRead, wire.OpWrite, wire.OpStat, wire.OpList, wire.OpMove, wire.OpRemove, wire.OpPack, wire.OpUnpack:
-		return d.answerFile(s, req)
-	case wire.OpDial:
-		return nil, dial(s, req.Port)
-	case wire.OpSpawn, wire.OpAttach, wire.OpProcesses, wire.OpSignal, wire.OpFeed, wire.OpReshape:
-		return d.answerProcess(s, req)
-	case wire.OpDescribe, wire.OpWalk, wire.OpMakeDir, wire.OpRename, wire.OpDelete, wire.OpFetch, wire.OpStore:
-		return d.answerEntry(s, req)
-	case wire.OpWatch, wire.OpWatchBegin, wire.OpWatchPoll, wire.OpWatchEnd:
-		return d.answerWatch(s, req)
-	}
-	return nil, wire.Failure(errors.ErrUnsupported,
-		fmt.Sprintf("this sandbox was started by an older hutch that cannot %q; stop it with hutch stop, and it starts again up to date", req.Op))
+func (d *daemon) ping(*wire.Stream, *wire.Request) (*wire.Reply, error) { return &wire.Reply{}, nil }
+
+func (d *daemon) reportBusy(*wire.Stream, *wire.Request) (*wire.Reply, error) {
+	return &wire.Reply{Busy: d.busy()}, nil
 }
 
-func (d *daemon) hello(conn *wire.Conn, req *wire.Request) (*wire.Reply, error) {
-	<-d.ready
+func (d *daemon) flush(*wire.Stream, *wire.Request) (*wire.Reply, error) {
+	d.settle()
+	return &wire.Reply{}, d.save(false)
+}
+
+func (d *daemon) hello(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	conn := s.Conn()
+	if !req.Hold {
+		d.awaitEntrypoint()
+	}
 	if _, err := proc.Lookup(d.boot.User); err != nil && d.isNew() {
 		return nil, err
 	}
@@ -208,19 +180,4 @@ func (d *daemon) isNew() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return len(d.sessions) == 0
-}
-
-// notify keeps a notice for the next command to end.
-func (d *daemon) notify(format string, args ...any) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.notices = addNotice(d.notices, fmt.Sprintf(format, args...))
-}
-
-func addNotice(notices []string, text string) []string {
-	const most = 16
-	if len(notices) >= most || slices.Contains(notices, text) {
-		return notices
-	}
-	return append(notices, text)
 }

@@ -17,17 +17,18 @@ import (
 )
 
 // dial carries a host's connection to a port in the container.
-func dial(s *wire.Stream, port int) error {
+func (d *daemon) dial(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	port := req.Port
 	conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
 	if err != nil {
 		// A server told to listen on "localhost" may have picked IPv6.
 		if conn, _ = net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv6loopback, Port: port}); conn == nil {
-			return fmt.Errorf("nothing in the sandbox accepts connections on port %d (%w); start the server first", port, errors.Unwrap(err))
+			return nil, fmt.Errorf("nothing in the sandbox accepts connections on port %d (%w); start the server first", port, errors.Unwrap(err))
 		}
 	}
 	s.SendMessage(wire.Reply{})
 	s.Pipe().Splice(conn)
-	return nil
+	return nil, nil
 }
 
 // mostCarried leaves a few streams for look-ups, which would otherwise time out

@@ -51,7 +51,7 @@ func (d *daemon) answerEntry(s *wire.Stream, req *wire.Request) (*wire.Reply, er
 		if strings.HasSuffix(string(req.Path), "/") {
 			return nil, &fs.PathError{Op: "write", Path: path + "/", Err: syscall.EISDIR}
 		}
-		err = c.store(path, s.Pipe(), req.Labels)
+		err = c.store(path, d.upload(s, req), req.Labels)
 	}
 	if err != nil {
 		return nil, err

@@ -38,11 +38,23 @@ func HandOver() error {
 	return nil
 }
 
+// releaseEntrypoint starts the image's entrypoint, unless that has been done.
+func (d *daemon) releaseEntrypoint() { d.entrypoint.Do(func() { go d.runEntrypoint() }) }
+
+// awaitEntrypoint returns once the image's entrypoint has had its turn.
+func (d *daemon) awaitEntrypoint() {
+	d.releaseEntrypoint()
+	<-d.ready
+}
+
 // runEntrypoint lets the image's entrypoint run until it hands over, ends, or
 // has taken too long. Sessions then start from the environment that it made.
 func (d *daemon) runEntrypoint() {
 	ready := sync.OnceFunc(func() { close(d.ready) })
 	defer ready()
+	if d.boot.Held {
+		makeUserDirs(d.boot) // the host may have emptied the mounts that they were in
+	}
 	if len(d.boot.Entrypoint) == 0 {
 		return
 	}
@@ -68,6 +80,8 @@ func (d *daemon) runEntrypoint() {
 		json.NewDecoder(io.LimitReader(pipe, 4<<20)).Decode(&e)
 		handed <- e
 	}()
+	late := make(chan struct{})
+	defer d.parent.AfterFunc(handOverWait, func() { close(late) })()
 	var left env
 	select {
 	case left = <-handed:
@@ -76,7 +90,7 @@ func (d *daemon) runEntrypoint() {
 		if left = <-handed; left == nil {
 			d.notify("the image's entrypoint (%s) exited with code %d and did not hand over; the sandbox runs without it%s", name, process.Code(), log.quote())
 		}
-	case <-time.After(handOverWait):
+	case <-late:
 		d.notify("the image's entrypoint (%s) has not handed over after %v; it runs on in the background, and sessions start without the variables that it sets", name, handOverWait)
 		ready()
 		// Writing to the pipe is now open to the agent, so nothing is taken from it.

@@ -92,7 +92,7 @@ func (e *execution) supervise() {
 	drain := e.collect()
 	cancelTimeout := func() bool { return true }
 	if e.cmd.Timeout > 0 {
-		cancelTimeout = time.AfterFunc(e.cmd.Timeout, func() { e.stop(codeTimeout) }).Stop
+		cancelTimeout = d.parent.AfterFunc(e.cmd.Timeout, func() { e.stop(codeTimeout) })
 	}
 	end := func() {
 		d.noticeKills()
@@ -133,17 +133,17 @@ func (e *execution) supervise() {
 		release := e.session.holdLocked()
 		d.mu.Unlock()
 		go end()
-		stuck := time.AfterFunc(reportWait, func() { d.parent.End(e.process, 0) })
+		cancelKill := d.parent.AfterFunc(reportWait, func() { d.parent.End(e.process, 0) })
 		resting := e.worker.hear() == shell.Resting
 		if resting {
 			e.readReport()
 		}
-		if resting && e.mayRest() && stuck.Stop() {
+		if resting && e.mayRest() && cancelKill() {
 			e.rest()
 		} else {
 			e.worker.dismiss()
 			<-e.process.Exited
-			stuck.Stop()
+			cancelKill()
 		}
 		if !resting {
 			e.readReport()

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/proc"
@@ -30,17 +31,18 @@ func (d *daemon) answerFile(s *wire.Stream, req *wire.Request) (reply *wire.Repl
 	resolve := func(path wire.Text) string {
 		dir := "/"
 		if !filepath.IsAbs(string(path)) {
-			if _, state, _, err := d.session(defaultSession); err == nil {
-				dir = string(state.Dir)
-			}
+			dir = d.sessionDir(defaultSession)
 		}
 		return d.resolve(string(path), dir, user)
 	}
 	path, to := resolve(req.Path), string(req.To)
-	if req.Op == wire.OpMove {
+	if req.Op == wire.OpMove || req.Op == wire.OpCopy {
 		to = resolve(req.To)
 	}
-	options := tree.Options{Exact: req.System}
+	ctx, cancel := streamContext(d.stopping, s)
+	defer cancel()
+	options := tree.Options{Exact: req.System, Keep: req.Keep, Context: ctx}
+	options.Lost = func(sentence string) { reply.Notices = addNotice(reply.Notices, sentence) }
 	for _, skip := range req.Skip {
 		options.Skip = append(options.Skip, string(skip))
 	}
@@ -52,7 +54,7 @@ func (d *daemon) answerFile(s *wire.Stream, req *wire.Request) (reply *wire.Repl
 			reply = nil
 			return sendFile(s, path)
 		case wire.OpWrite:
-			return writeFile(path, s.Pipe())
+			return writeFile(path, d.upload(s, req))
 		case wire.OpStat:
 			info, err := os.Stat(path)
 			if err == nil {
@@ -67,14 +69,25 @@ func (d *daemon) answerFile(s *wire.Stream, req *wire.Request) (reply *wire.Repl
 			return remove(path, req.Recursive)
 		case wire.OpPack:
 			reply = nil
+			options.Lost = func(sentence string) { s.Send(wire.Notice, []byte(oneLine(sentence))) }
 			return sendTree(s.Pipe(), path, options)
-		}
-		if req.Clear {
-			if err := tree.Empty(path, options.Skip); err != nil {
-				return err
+		case wire.OpCopy:
+			if !req.System {
+				return wire.Failure(fs.ErrPermission, "only the host itself may ask for an exact copy")
 			}
+			options.Workers = d.copyWorkers()
+			runtime.GOMAXPROCS(options.Workers)
+			defer runtime.GOMAXPROCS(1)
+			return tree.Copy(path, to, options)
+		case wire.OpUnpack:
+			if req.Clear {
+				if err := tree.Empty(path, options.Skip); err != nil {
+					return err
+				}
+			}
+			return tree.Unpack(d.upload(s, req), path, to, options)
 		}
-		return tree.Unpack(s.Pipe(), path, to, options)
+		return errors.ErrUnsupported
 	}
 	// Acting as another user takes a thread for as long as the transfer lasts.
 	if user.UID == 0 && user.GID == 0 && proc.Self().UID == 0 && len(user.Groups) == 0 {
@@ -83,6 +96,15 @@ func (d *daemon) answerFile(s *wire.Stream, req *wire.Request) (reply *wire.Repl
 		err = proc.As(user, act)
 	}
 	return reply, err
+}
+
+// copyWorkers is how many threads a copy may use. At the pids limit, the need for one
+// more thread would abort the guest.
+func (d *daemon) copyWorkers() int {
+	if d.gauge.Below(2 * roomToEnter) {
+		return 1
+	}
+	return min(runtime.NumCPU(), 4)
 }
 
 func describeFile(info fs.FileInfo) wire.File {

@@ -32,11 +32,15 @@ type job struct {
 
 func newID() string { return strings.ToLower(rand.Text()[:8]) }
 
-func (d *daemon) startJob(host *wire.Conn, cmd *wire.Command) (*wire.Reply, error) {
+func (d *daemon) startJob(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	cmd := req.Command
+	if cmd == nil {
+		return nil, errNoCommand
+	}
 	cmd.Stdin, cmd.Merge = true, true
 	e := d.newExecution(cmd)
-	e.host, e.out.log = host, newJobLog()
-	if err := e.launch(); err != nil {
+	e.host, e.out.log = s.Conn(), newJobLog()
+	if err := d.change(s, e.launch); err != nil {
 		return nil, err
 	}
 	e.supervise()

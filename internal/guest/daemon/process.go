@@ -57,7 +57,11 @@ type processTable struct {
 func (d *daemon) answerProcess(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 	switch req.Op {
 	case wire.OpSpawn:
-		p, err := d.spawn(req)
+		var p *process
+		err := d.change(s, func() (err error) {
+			p, err = d.spawn(req)
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -149,14 +153,14 @@ func (d *daemon) superviseProcess(p *process, timeout time.Duration) {
 		}()
 	}
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() {
+		defer d.parent.AfterFunc(timeout, func() {
 			p.timedOut.Store(true)
 			// What a command that has exited left running was meant to stay.
 			if p.Alive() {
 				d.parent.SignalGroup(p.Process, syscall.SIGKILL)
 			}
 			p.release()
-		}).Stop()
+		})()
 	}
 	<-p.Exited
 	<-p.released

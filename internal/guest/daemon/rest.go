@@ -168,6 +168,7 @@ func (e *execution) resume(task shell.Task, user proc.User) bool {
 // wake reports whether a resting shell has begun its task. If not, it is dead.
 func (d *daemon) wake(w *worker) bool {
 	w.turn++
+	w.process.Begin()
 	fmt.Fprintln(w.wake, w.turn)
 	answered := make(chan struct{})
 	defer close(answered)

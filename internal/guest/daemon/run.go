@@ -5,6 +5,7 @@ package daemon
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
@@ -12,8 +13,14 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
+var errNoCommand = errors.New("the request has no command")
+
 // run runs a command for a caller who waits.
-func (d *daemon) run(s *wire.Stream, cmd *wire.Command) (*wire.Reply, error) {
+func (d *daemon) run(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	cmd := req.Command
+	if cmd == nil {
+		return nil, errNoCommand
+	}
 	e := d.newExecution(cmd)
 	e.keep, e.host, e.out.stream = true, s.Conn(), s
 	if cmd.SaveOver > 0 {
@@ -24,7 +31,7 @@ func (d *daemon) run(s *wire.Stream, cmd *wire.Command) (*wire.Reply, error) {
 		e.out.log = newJobLog()
 	}
 	started := time.Now()
-	if err := e.launch(); err != nil {
+	if err := d.change(s, e.launch); err != nil {
 		return nil, err
 	}
 	e.supervise()

@@ -62,7 +62,7 @@ func (d *daemon) settle() {
 
 // session returns a session, begun and up to date, with its state and status.
 func (d *daemon) session(name wire.Text) (*session, shell.State, int, error) {
-	<-d.ready
+	d.awaitEntrypoint()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.sessions[name]
@@ -79,6 +79,26 @@ func (d *daemon) session(name wire.Text) (*session, shell.State, int, error) {
 	}
 	d.applySettingsLocked(s)
 	return s, s.State, s.status, nil
+}
+
+// sessionDir returns a session's directory. During a freeze no shell can run to
+// begin the session or bring it up to date, so it is the directory as last known.
+func (d *daemon) sessionDir(name wire.Text) string {
+	if d.changes.TryEnter() {
+		defer d.changes.Leave()
+		if _, state, _, err := d.session(name); err == nil {
+			return string(state.Dir)
+		}
+		return "/"
+	}
+	d.settleUnlessFrozen(d.stopping)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s := d.sessions[name]; s != nil && s.begun && s.Workdir == d.settings.Workdir {
+		return string(s.State.Dir)
+	}
+	user, _ := proc.Lookup(d.boot.User)
+	return d.workdirLocked(user)
 }
 
 // beginLocked gives a session its first state. It releases the lock meanwhile.

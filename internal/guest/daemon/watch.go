@@ -42,8 +42,9 @@ func (d *daemon) watch(door *net.UnixListener, stop <-chan os.Signal) (idle bool
 				door = l
 			}
 		}
-		if os.Remove(wire.Knock) == nil && d.gauge.Below(roomToEnter) {
+		if os.Remove(wire.Knock) == nil && d.gauge.Below(roomToEnter) && d.changes.TryEnter() {
 			d.makeRoom()
+			d.changes.Leave()
 		}
 		d.mu.Lock()
 		unsaved, timeout, lastUse := d.unsaved, d.settings.IdleTimeout, d.lastUse

@@ -165,6 +165,7 @@ func (w *worker) assign(t shell.Task) (byte, error) {
 		return 0, fmt.Errorf("cannot pass the command to its shell: %w", err)
 	}
 	w.merged, w.turn = t.Merge, 1
+	w.process.Begin()
 	return w.proceed(), nil
 }
 

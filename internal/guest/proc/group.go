@@ -13,7 +13,7 @@ func (p *Parent) SignalGroup(root *Process, signal syscall.Signal) {
 	members := func(all []Entry) []Entry {
 		return slices.DeleteFunc(all, func(e Entry) bool {
 			// Once root has been reaped, its number could be another's.
-			if e.Session != root.PID || !root.Alive() && e.Mark != root.Mark && e.Mark != 0 {
+			if e.Session != root.PID || !root.Alive() && e.Mark != root.Mark && e.Mark != 0 && e.Mark != Erased {
 				return true
 			}
 			group, _ := syscall.Getpgid(e.PID)
@@ -24,5 +24,7 @@ func (p *Parent) SignalGroup(root *Process, signal syscall.Signal) {
 		p.EndAll(members, 0)
 		return
 	}
+	p.gate.Enter(nil)
+	defer p.gate.Leave()
 	p.send(members(p.Scan()), signal)
 }

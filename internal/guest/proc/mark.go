@@ -3,12 +3,14 @@
 package proc
 
 import (
+	"slices"
+	"strconv"
 	"syscall"
 	"unsafe"
 )
 
 // A Mark tells the descendants of one process from all others, however they
-// detach. It is kept in a hard resource limit that the kernel does not
+// detach. It is kept in hard resource limits that the kernel does not
 // enforce: children inherit it through setsid, exec and a change of user, and
 // cannot raise it. Unlike a subreaper, it needs no process to stay alive, and
 // it works under gVisor. Zero is no mark.
@@ -17,7 +19,10 @@ type Mark uint64
 // markBase is far above any limit that someone means.
 const markBase = 1 << 50
 
-// markLimits are RLIMIT_LOCKS, and RLIMIT_RSS for gVisor, which lacks that.
+// Erased is the mark of a process that has lowered every limit that held its own.
+const Erased Mark = markBase
+
+// markLimits are RLIMIT_LOCKS and RLIMIT_RSS. gVisor has only the second.
 var markLimits = [...]uintptr{10, 5}
 
 // prlimit must be called as the user of pid.
@@ -30,24 +35,49 @@ func prlimit(pid int, resource uintptr, set, get *syscall.Rlimit) error {
 	return nil
 }
 
-func (m Mark) set(pid int) (err error) {
+// set puts the mark in each limit, so that a command may lower one for its own reasons.
+func (m Mark) set(pid int) {
+	value := markBase + uint64(m)
 	for _, resource := range markLimits {
-		value := markBase + uint64(m)
-		if err = prlimit(pid, resource, &syscall.Rlimit{Cur: value, Max: value}, nil); err == nil {
-			break
-		}
+		prlimit(pid, resource, &syscall.Rlimit{Cur: value, Max: value}, nil)
 	}
-	return err
 }
 
 func markOf(pid int) Mark {
+	lowered, untouched := false, false
 	for _, resource := range markLimits {
 		var limit syscall.Rlimit
-		if prlimit(pid, resource, nil, &limit) == nil && limit.Max > markBase && limit.Max < 2*markBase {
+		switch err := prlimit(pid, resource, nil, &limit); {
+		case err != nil:
+		case limit.Max <= markBase:
+			lowered = true
+		case limit.Max < 2*markBase:
 			return Mark(limit.Max - markBase)
+		default:
+			untouched = true
 		}
 	}
+	if lowered && !untouched {
+		return Erased
+	}
 	return 0
+}
+
+// marksWork is false in a container that was started with all of markLimits low.
+var marksWork = markOf(self) != Erased
+
+// Begin records which processes exist before p is given a command.
+func (p *Process) Begin() {
+	names, _ := readNames("/proc", make([]byte, 4<<10))
+	p.earlier.Store(&names)
+}
+
+// mayBeOrphanOf reports whether e has erased its mark, has been adopted by the
+// guest, and is newer than root's command. Nothing then says whose it is, and it is
+// taken for root's so that no command can hide a process from its own timeout.
+func (p *Parent) mayBeOrphanOf(root *Process, e Entry) bool {
+	return marksWork && e.Mark == Erased && e.Parent == self && !p.started(e.PID) &&
+		!slices.Contains(*root.earlier.Load(), strconv.Itoa(e.PID))
 }
 
 // Owns reports whether the mark is one that p gave out.

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -17,6 +18,8 @@ type Parent struct {
 	// spawning lets one thread at a time into the slow calls, so that a burst
 	// of commands needs no new threads.
 	spawning sync.Mutex
+	gate     Gate // whatever starts or signals a process passes it; a freeze closes it
+	freezer  freezer
 
 	mu                  sync.Mutex // guards what follows, and is held from a fork until it is listed
 	firstMark, lastMark Mark
@@ -29,6 +32,8 @@ type Process struct {
 	Mark   Mark
 	Exited chan struct{}
 	Status syscall.WaitStatus // once Exited is closed
+
+	earlier atomic.Pointer[[]string] // the names in /proc when its command began
 }
 
 // Code is the exit status as a shell gives it.
@@ -106,9 +111,13 @@ func (p *Parent) Start(s Spec) (*Process, error) {
 	if canSwitch() {
 		attr.Sys.Credential = &syscall.Credential{Uid: s.User.UID, Gid: s.User.GID, Groups: s.User.Groups}
 	}
+	p.gate.Enter(nil)
+	defer p.gate.Leave()
 	p.spawning.Lock()
 	defer p.spawning.Unlock()
 
+	child := &Process{Exited: make(chan struct{})}
+	child.Begin()
 	p.mu.Lock()
 	pid, err := syscall.ForkExec(s.Path, s.Argv, attr)
 	if err != nil {
@@ -116,7 +125,7 @@ func (p *Parent) Start(s Spec) (*Process, error) {
 		return nil, err
 	}
 	p.lastMark++
-	child := &Process{PID: pid, Mark: p.lastMark, Exited: make(chan struct{})}
+	child.PID, child.Mark = pid, p.lastMark
 	p.waiting[pid] = child
 	p.mu.Unlock()
 
@@ -125,6 +134,9 @@ func (p *Parent) Start(s Spec) (*Process, error) {
 		syscall.Write(fd, []byte("1000"))
 		syscall.Close(fd)
 	}
-	As(s.User, func() error { return child.Mark.set(pid) })
+	As(s.User, func() error {
+		child.Mark.set(pid)
+		return nil
+	})
 	return child, nil
 }

@@ -3,7 +3,6 @@
 package proc
 
 import (
-	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,41 +14,59 @@ type Entry struct {
 	PID, Parent, Session int
 	Threads              int
 	UID, GID             uint32
+	Started              uint64 // in clock ticks since boot; always 0 under gVisor
 	Mark                 Mark
 }
 
 // Scan lists the live processes, other than the guest.
 func (p *Parent) Scan() []Entry {
-	p.spawning.Lock()
-	defer p.spawning.Unlock()
 	var all []Entry
 	buf := make([]byte, 4<<10)
+	p.spawning.Lock()
 	names, _ := readNames("/proc", buf)
-	read := func(path string) string {
-		text, _ := readSmall(path, buf)
-		return text
-	}
 	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil && pid != os.Getpid() {
-			if e, ok := parseEntry(read("/proc/"+name+"/stat"), read("/proc/"+name+"/status")); ok {
-				e.PID = pid
+		if pid, err := strconv.Atoi(name); err == nil && pid != self {
+			if e, ok := readEntry(pid, buf); ok {
 				all = append(all, e)
 			}
 		}
 	}
-	asOwners(all, func(e *Entry) { e.Mark = markOf(e.PID) })
+	p.spawning.Unlock()
+	p.readMarks(all)
 	return all
 }
 
+func (p *Parent) readMarks(entries []Entry) {
+	p.spawning.Lock()
+	defer p.spawning.Unlock()
+	asOwners(entries, func(e *Entry) { e.Mark = markOf(e.PID) })
+}
+
+// readEntry describes a process, without its mark. It reports false if the process has ended.
+func readEntry(pid int, buf []byte) (Entry, bool) {
+	dir := "/proc/" + strconv.Itoa(pid)
+	stat, _ := readSmall(dir+"/stat", buf)
+	status, _ := readSmall(dir+"/status", buf)
+	e, ok := parseEntry(stat, status)
+	e.PID = pid
+	return e, ok
+}
+
+// statFields returns the fields of /proc/PID/stat from the state onwards. The name
+// comes before the last parenthesis, and may hold anything.
+func statFields(stat string) []string {
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+}
+
 func parseEntry(stat, status string) (e Entry, ok bool) {
-	// The name comes before the last parenthesis, and may hold anything.
-	f := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(f) < 18 {
+	f := statFields(stat)
+	if len(f) < 20 {
 		return e, false
 	}
 	e.Parent, _ = strconv.Atoi(f[1])
 	e.Session, _ = strconv.Atoi(f[3])
 	e.Threads, _ = strconv.Atoi(f[17])
+	e.Started, _ = strconv.ParseUint(f[19], 10, 64)
 	if f[0] == "Z" && e.Threads <= 1 { // with more, only its main thread has ended
 		return e, false
 	}
@@ -106,11 +123,20 @@ func (p *Parent) End(root *Process, grace time.Duration) {
 	if root.Alive() {
 		leader = root.PID
 	}
-	p.EndAll(func(all []Entry) []Entry { return Family(all, root.Mark, leader) }, grace)
+	p.EndAll(func(all []Entry) []Entry {
+		for i, e := range all {
+			if p.mayBeOrphanOf(root, e) {
+				all[i].Mark = root.Mark
+			}
+		}
+		return Family(all, root.Mark, leader)
+	}, grace)
 }
 
 // EndAll ends the processes that pick chooses, until it chooses none.
 func (p *Parent) EndAll(pick func([]Entry) []Entry, grace time.Duration) {
+	p.gate.Enter(nil)
+	defer p.gate.Leave()
 	family := func() []Entry { return pick(p.Scan()) }
 	// All are stopped first, so that no shell sees its child die and goes on
 	// to its next command, and no fork bomb refills the room that is made.

@@ -148,7 +148,8 @@ const (
 	// OpFreeze stops every process of the container but the guest's own, writes
 	// the sessions as OpFlush does, and replies. The processes go on when the stream
 	// closes, for whatever reason. Until then, requests that would start a process or
-	// change a file wait, unless they have System set. Freezes may overlap.
+	// change a file wait, unless they have System set. Freezes may overlap. An image's
+	// own init cannot be stopped, and neither is what the engine starts after the reply.
 	//
 	// The host sends an empty Data frame every FreezeHeartbeat. After FreezeTimeout
 	// without one, or when the guest is told to stop, the guest ends the freeze with
@@ -180,6 +181,7 @@ const (
 	OpUnpack Op = "unpack" // takes a tar archive as Data and End, and then replies
 	// OpCopy copies what is in the directory Path into the directory To, exactly,
 	// and then replies. It needs System. Closing the stream stops it, as it does OpUnpack.
+	// Both put what they could not keep in the Reply's Notices; OpPack sends Notice frames.
 	OpCopy Op = "copy"
 
 	// OpDial connects to Port on loopback, replies, and then carries the
@@ -217,6 +219,7 @@ type Request struct {
 	// System acts with the guest's rights, not the user's, and keeps owners.
 	System bool   `json:"system,omitzero"`
 	Clear  bool   `json:"clear,omitzero"` // OpUnpack first empties Path
+	Keep   bool   `json:"keep,omitzero"`  // OpUnpack and OpCopy add only what the destination lacks
 	Skip   []Text `json:"skip,omitzero"`  // paths under Path to leave alone
 
 	Host string `json:"host,omitzero"`
