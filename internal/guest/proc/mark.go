@@ -22,7 +22,7 @@ const markBase = 1 << 50
 // Erased is the mark of a process that has lowered every limit that held its own.
 const Erased Mark = markBase
 
-// markLimits are RLIMIT_LOCKS and RLIMIT_RSS. gVisor has only the second.
+// markLimits are RLIMIT_LOCKS and RLIMIT_RSS. gVisor can set only the second.
 var markLimits = [...]uintptr{10, 5}
 
 // prlimit must be called as the user of pid.
@@ -43,28 +43,22 @@ func (m Mark) set(pid int) {
 	}
 }
 
-func markOf(pid int) Mark {
-	lowered, untouched := false, false
+func markOf(pid int) (mark Mark) {
 	for _, resource := range markLimits {
 		var limit syscall.Rlimit
 		switch err := prlimit(pid, resource, nil, &limit); {
 		case err != nil:
 		case limit.Max <= markBase:
-			lowered = true
+			mark = Erased
 		case limit.Max < 2*markBase:
 			return Mark(limit.Max - markBase)
-		default:
-			untouched = true
 		}
 	}
-	if lowered && !untouched {
-		return Erased
-	}
-	return 0
+	return mark
 }
 
-// marksWork is false in a container that was started with all of markLimits low.
-var marksWork = markOf(self) != Erased
+// erasingShows is false in a container that was started with one of markLimits low.
+var erasingShows = markOf(self) != Erased
 
 // Begin records which processes exist before p is given a command.
 func (p *Process) Begin() {
@@ -76,7 +70,7 @@ func (p *Process) Begin() {
 // guest, and is newer than root's command. Nothing then says whose it is, and it is
 // taken for root's so that no command can hide a process from its own timeout.
 func (p *Parent) mayBeOrphanOf(root *Process, e Entry) bool {
-	return marksWork && e.Mark == Erased && e.Parent == self && !p.started(e.PID) &&
+	return erasingShows && e.Mark == Erased && e.Parent == self && !p.started(e.PID) &&
 		!slices.Contains(*root.earlier.Load(), strconv.Itoa(e.PID))
 }
 
