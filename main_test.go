@@ -1,8 +1,10 @@
 package hutch_test
 
 import (
+	"flag"
 	"log"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
@@ -12,8 +14,14 @@ import (
 const image = testenv.Debian
 
 // TestMain gives the examples, which take the defaults, the test engine and a
-// state directory of their own.
+// state directory of their own. An example cannot skip itself, and each needs an
+// engine, so -short leaves them all out.
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if testing.Short() {
+		skip := flag.Lookup("test.skip").Value
+		skip.Set(strings.TrimSuffix("^Example|"+skip.String(), "|"))
+	}
 	home, err := os.MkdirTemp("", "hutch-examples")
 	if err != nil {
 		log.Fatal(err)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // output runs a real program with the variables that a sandbox would have, and
@@ -70,6 +72,7 @@ except OSError as e: print(e)`)
 }
 
 func TestNode(t *testing.T) {
+	testenv.SkipIfShort(t, "Node")
 	t.Parallel()
 	r := newRig(t, checksKey)
 	_, port, _ := strings.Cut(r.directAddr("api.test", 443), ":")

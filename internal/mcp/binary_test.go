@@ -22,6 +22,7 @@ import (
 )
 
 func TestTypeScriptClient(t *testing.T) {
+	testenv.SkipIfShort(t, "Node and an engine")
 	t.Parallel()
 	if _, err := os.Stat("tsclient/node_modules"); err != nil {
 		t.Fatal("run npm ci in internal/mcp/tsclient, as make test does")

@@ -21,6 +21,7 @@ serve:
 
 // TestSDK runs the unmodified npm package against the binary.
 func TestSDK(t *testing.T) {
+	testenv.SkipIfShort(t, "Node and an engine")
 	t.Parallel()
 	if _, err := os.Stat("sdk/node_modules"); err != nil {
 		t.Fatal("run npm ci in internal/serve/sdk, as make test does")

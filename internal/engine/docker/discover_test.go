@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 // A machine is an empty one: no variables, programs or sockets but the test's.
@@ -161,6 +162,7 @@ func serveTLS(t *testing.T, h http.Handler) (host, dir string) {
 }
 
 func TestGoesWhereDockerGoes(t *testing.T) {
+	testenv.SkipIfShort(t, "the docker client")
 	t.Parallel()
 	m := newMachine(t)
 	m.env["DOCKER_CONFIG"] = m.root + "/config"

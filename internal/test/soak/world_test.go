@@ -40,6 +40,7 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
+	testenv.SkipIfShort(t, "an engine and root")
 	// The engine has its own mount namespace, and sees what is mounted before it starts.
 	disk, ledger := smallDisk(t), testenv.TempDir(t)
 	w := &world{t: t, ledger: ledger, binary: testbox.Binary(t)}

@@ -59,8 +59,8 @@ func Engines(t testing.TB) []Engine {
 	return connect(t, os.Getenv("HUTCH_TEST_ENGINES"))
 }
 
-// SkipIfShort skips a test under go test -short, which must pass on a machine that
-// has only Go. need names what the test needs beyond that, such as "an engine".
+// SkipIfShort skips a test under go test -short, which must pass on a machine with no
+// engine, docker client, Node or root. need says which of those the test needs.
 func SkipIfShort(t testing.TB, need string) {
 	t.Helper()
 	if testing.Short() {
