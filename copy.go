@@ -29,14 +29,25 @@ func (s *Sandbox) CopyIn(ctx context.Context, src, dst string) error {
 		total = tree.Size(src)
 	}
 	req := wire.Request{Op: wire.OpUnpack, Path: wire.Text(dst), To: wire.Text(copyName(filepath.ToSlash(src)))}
-	return s.upload(ctx, req, func(w io.Writer) error {
-		buffered := bufio.NewWriterSize(w, wire.MaxFrame)
-		if err := tree.Pack(buffered, src, s.copyOptions(src, total)); err != nil {
-			return err
-		}
-		return buffered.Flush()
-	})
+	send := func(dense bool) error {
+		return s.upload(ctx, req, func(w io.Writer) error {
+			buffered, options := bufio.NewWriterSize(w, wire.MaxFrame), s.copyOptions(ctx, src, total)
+			options.Dense = dense
+			if err := tree.Pack(buffered, src, options); err != nil {
+				return err
+			}
+			return buffered.Flush()
+		})
+	}
+	err := send(false)
+	if err != nil && strings.HasSuffix(err.Error(), sparseRefusal) {
+		return send(true)
+	}
+	return err
 }
+
+// sparseRefusal ends the error of a guest that is too old to take a file with holes.
+const sparseRefusal = "the archive has it as a sparse file, which hutch never sends"
 
 // CopyOut is [Sandbox.CopyIn] the other way. It writes nothing outside the
 // copy's own place, whatever names and links the sandbox sends, and makes no
@@ -56,7 +67,7 @@ func (s *Sandbox) CopyOut(ctx context.Context, src, dst string) error {
 		return err
 	}
 	return box.Link.Do(ctx, wire.Request{Op: wire.OpPack, Path: wire.Text(src)}, func(stream *wire.Stream) error {
-		return tree.Unpack(stream.Pipe(), dst, copyName(src), s.copyOptions(src, total))
+		return tree.Unpack(stream.Pipe(), dst, copyName(src), s.copyOptions(ctx, src, total))
 	})
 }
 
@@ -68,9 +79,9 @@ func copyName(src string) string {
 	return "."
 }
 
-func (s *Sandbox) copyOptions(src string, total int64) tree.Options {
+func (s *Sandbox) copyOptions(ctx context.Context, src string, total int64) tree.Options {
 	var done int64
-	return tree.Options{Progress: func(n int64) {
+	return tree.Options{Context: ctx, Progress: func(n int64) {
 		done += n
 		s.manager.Progress("copying "+src, done, total)
 	}}

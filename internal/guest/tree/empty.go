@@ -3,59 +3,62 @@ package tree
 import (
 	"errors"
 	"io/fs"
-	"os"
-	"slices"
-	"strings"
 )
 
-// Empty deletes all that is in dir, but for the relative paths in skip and the
-// directories that lead to them. Read-only directories go too.
-func Empty(dir string, skip []string) error {
-	root, err := os.OpenRoot(dir)
+// Empty deletes all that is in the directory at path, but for the relative
+// paths in skip and the directories that lead to them. Neither depth nor the
+// modes of directories stop it.
+func Empty(path string, skip []string) error {
+	place, err := openPath(path)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	return empty(root, skip)
-}
-
-func empty(root *os.Root, skip []string) error {
-	dir, err := root.Open(".")
+	defer place.close()
+	top, before, err := place.unlock(".")
 	if err != nil {
-		return err
+		return pathError("empty", path, err)
 	}
-	entries, err := dir.ReadDir(0)
-	dir.Close()
-	for _, entry := range entries {
-		if err == nil && !slices.Contains(skip, entry.Name()) {
-			err = remove(root, entry, skip)
-		}
-	}
-	return err
-}
+	c := newCursor(path, "", top)
+	defer c.close()
+	defer top.relock(before)
 
-func remove(root *os.Root, entry fs.DirEntry, skip []string) error {
-	var below []string
-	for _, s := range skip {
-		if rest, ok := strings.CutPrefix(s, entry.Name()+"/"); ok {
-			below = append(below, rest)
+	staying := []fs.FileInfo{before} // the directories down to here that lead to a path in skip
+	visit := func(name string, kind fs.FileMode) error {
+		if !kind.IsDir() {
+			return c.here().remove(name)
 		}
-	}
-	if entry.IsDir() {
-		if below == nil {
-			root.Chmod(entry.Name(), 0o700)
-		}
-		inner, err := root.OpenRoot(entry.Name())
+		inner, before, err := c.here().unlock(name)
 		if err != nil {
 			return err
 		}
-		defer inner.Close()
-		if err := empty(inner, below); err != nil || below != nil {
+		if _, leads := c.among(skip, name); leads {
+			staying = append(staying, before)
+		}
+		c.push(name, inner)
+		return nil
+	}
+	leave := func() error {
+		depth := c.depth()
+		name, left, err := c.pop()
+		if err != nil {
 			return err
 		}
+		defer left.close()
+		if depth < len(staying) {
+			left.relock(staying[depth])
+			staying = staying[:depth]
+			return nil
+		}
+		return c.failure("remove", name, ignoreAbsent(c.here().removeDir(name)))
 	}
-	if err := root.Remove(entry.Name()); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	return c.walk("remove", skip, func(name string, kind fs.FileMode) error {
+		return c.failure("remove", name, ignoreAbsent(visit(name, kind)))
+	}, leave)
+}
+
+func ignoreAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return err
 }

@@ -1,183 +1,174 @@
 package tree
 
 import (
-	"archive/tar"
-	"errors"
-	"fmt"
+	"bytes"
 	"io"
 	"io/fs"
 	"os"
-	"path"
-	"path/filepath"
-	"slices"
 	"syscall"
 )
 
 // Pack writes the tree at src. A link at src itself is followed, and links
-// under it are kept as links. Sockets, devices and FIFOs are left out. Nothing
-// outside src is read, even if a sandbox that shares it changes it meanwhile.
+// under it are kept as links. Sockets and devices are left out, and so are FIFOs
+// unless the copy is exact. Nothing outside src is read, even if a sandbox that
+// shares it changes it meanwhile.
 func Pack(w io.Writer, src string, o Options) error {
 	info, err := os.Stat(src)
 	if err != nil {
 		return err
 	}
-	if !info.IsDir() && !info.Mode().IsRegular() {
-		return &fs.PathError{Op: "copy", Path: src, Err: ErrSpecial}
+	p := &packer{task: newTask(o), w: w, firstNames: map[fileID]string{}, buf: make([]byte, bufferSize)}
+	switch {
+	case info.IsDir():
+		err = p.packTree(src)
+	case info.Mode().IsRegular():
+		err = p.packFile(src)
+	default:
+		err = pathError("copy", src, ErrSpecial)
 	}
-	p := packer{tar.NewWriter(w), src, o, map[fileID]string{}, make([]byte, bufferSize)}
-	if err := p.add(anywhere{}, src, ".", info); err != nil {
-		return err
+	if err == nil {
+		_, err = w.Write(zeros[:2*blockSize])
 	}
-	return p.w.Close()
-}
-
-// ErrSpecial is the error for a device, socket or FIFO.
-var ErrSpecial = fmt.Errorf("not a regular file: %w", fs.ErrInvalid)
-
-// A place opens the files in it. Below the top of a tree it is an [os.Root].
-type place interface {
-	OpenFile(name string, flag int, perm fs.FileMode) (*os.File, error)
-	OpenRoot(name string) (*os.Root, error)
-	Readlink(name string) (string, error)
-}
-
-type anywhere struct{}
-
-func (anywhere) OpenRoot(name string) (*os.Root, error) { return os.OpenRoot(name) }
-func (anywhere) Readlink(name string) (string, error)   { return os.Readlink(name) }
-
-func (anywhere) OpenFile(name string, flag int, perm fs.FileMode) (*os.File, error) {
-	return os.OpenFile(name, flag, perm)
-}
-
-// A fileID tells files apart, whatever their names.
-type fileID struct{ device, inode uint64 }
-
-// An inode is what the system knows of a file beyond [fs.FileInfo].
-type inode struct {
-	id       fileID
-	shared   bool // it has several names
-	uid, gid int
+	return err
 }
 
 type packer struct {
-	w   *tar.Writer
-	src string
-	Options
-	linked map[fileID]string // the first name of each file that has several
-	buf    []byte
+	*task
+	w          io.Writer
+	firstNames map[fileID]string // of each file that has several
+	headers    bytes.Buffer
+	buf        []byte
 }
 
-// add writes the file that is in dir under the archive's name for it.
-func (p *packer) add(dir place, file, name string, info fs.FileInfo) error {
-	if len(name) > maxName {
-		return p.locate(syscall.ENAMETOOLONG, name)
-	}
-	h := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
-	node := inodeOf(info)
-	if p.Exact {
-		h.Uid, h.Gid = node.uid, node.gid
-		for bit, value := range map[fs.FileMode]int64{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000} {
-			if info.Mode()&bit != 0 {
-				h.Mode |= value
-			}
-		}
-	}
-	switch {
-	case info.IsDir():
-		inner, err := dir.OpenRoot(file)
-		if err != nil {
-			return p.locate(err, name)
-		}
-		defer inner.Close()
-		h.Typeflag = tar.TypeDir
-		if err := p.w.WriteHeader(h); err != nil {
-			return err
-		}
-		return p.addChildren(inner, name)
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, err := dir.Readlink(file)
-		if err != nil {
-			return p.locate(err, name)
-		}
-		h.Typeflag, h.Linkname = tar.TypeSymlink, target
-		return p.w.WriteHeader(h)
-	case !info.Mode().IsRegular():
-		return nil
-	}
-	if first, ok := p.linked[node.id]; ok && node.shared {
-		h.Typeflag, h.Linkname = tar.TypeLink, first
-		return p.w.WriteHeader(h)
-	}
-	f, err := dir.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0) // it may be a FIFO by now
+func (p *packer) packFile(src string) error {
+	f, err := os.OpenFile(src, os.O_RDONLY|syscall.O_NONBLOCK, 0) // it may be a FIFO by now
 	if err != nil {
-		return p.locate(err, name)
+		return pathError("copy", src, err)
 	}
 	defer f.Close()
-	if node.shared {
-		p.linked[node.id] = name
+	s, c := &source{file: f}, &cursor{top: src}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = ErrSpecial
 	}
-	h.Typeflag, h.Size = tar.TypeReg, info.Size()
-	if err := p.w.WriteHeader(h); err != nil {
-		return err
+	if err == nil {
+		err = p.describe(s, info, p.loser(c, "."))
 	}
-	if n, err := p.copy(p.w, io.LimitReader(f, h.Size), p.buf); err != nil {
-		return err
-	} else if n < h.Size {
-		return p.locate(errors.New("it shrank while it was being copied; try again once nothing writes to it"), name)
-	}
-	return nil
-}
-
-func (p *packer) locate(err error, name string) error {
-	return pathError("copy", filepath.Join(p.src, name), err)
-}
-
-func (p *packer) addChildren(dir *os.Root, name string) error {
-	listing, err := dir.Open(".")
 	if err != nil {
-		return p.locate(err, name)
+		return pathError("copy", src, err)
 	}
-	files, err := listing.Readdirnames(0)
-	if listing.Close(); err != nil {
-		return p.locate(err, name)
+	return p.add(c, ".", s)
+}
+
+func (p *packer) packTree(src string) error {
+	place, err := openPath(src)
+	if err != nil {
+		return pathError("copy", src, err)
 	}
-	slices.Sort(files)
-	for _, file := range files {
-		child := path.Join(name, file)
-		if slices.Contains(p.Skip, child) {
-			continue
-		}
-		info, err := dir.Lstat(file)
-		if err = p.locate(err, child); err == nil {
-			err = p.add(dir, file, child, info)
-		}
-		// What was deleted since the listing is simply not part of the copy.
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	outer := newCursor(src, "", place)
+	defer outer.close()
+	top, err := p.read(outer, ".", fs.ModeDir)
+	if err != nil {
+		return pathError("copy", src, err)
+	}
+	c := newCursor(src, "", top.dir)
+	defer c.close()
+	if err := p.add(c, ".", top); err != nil {
+		return err
+	}
+	return c.walk("copy", p.Skip, func(name string, kind fs.FileMode) error {
+		s, err := p.readNext(c, name, kind)
+		if s == nil {
 			return err
 		}
-	}
-	return nil
+		if err = p.add(c, name, s); err == nil && s.mode.IsDir() {
+			c.push(name, s.dir)
+		} else {
+			s.close()
+		}
+		return err
+	}, c.up)
 }
 
-// Size adds up the content that Pack would send from src.
-func Size(src string) (total int64) {
-	if resolved, err := filepath.EvalSymlinks(src); err == nil {
-		src = resolved
+// add writes the entry for a name at c. An error of the writer's is returned as it is.
+func (p *packer) add(c *cursor, name string, s *source) error {
+	path := c.relative(name)
+	if len(path) > p.maxName() {
+		return c.failure("copy", name, syscall.ENAMETOOLONG)
 	}
-	counted := map[fileID]bool{}
-	filepath.WalkDir(src, func(_ string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return nil
+	if s.node.shared {
+		if s.first = p.firstNames[s.node.id]; s.first == "" {
+			p.firstNames[s.node.id] = path
 		}
-		if info, err := entry.Info(); err == nil {
-			if node := inodeOf(info); !counted[node.id] {
-				if total += info.Size(); node.shared {
-					counted[node.id] = true
-				}
+	}
+	h := s.header(path, p.Exact, p.loser(c, name))
+	size := h.Size
+	data := fitMap(extents(s.file, size, s.node.sparse && !p.Dense))
+	p.headers.Reset()
+	if err := encode(&p.headers, h, data); err != nil {
+		return c.failure("copy", name, err)
+	}
+	if _, err := p.w.Write(p.headers.Bytes()); err != nil {
+		return err
+	}
+	read := func(piece []byte, offset int64) error {
+		_, err := s.file.ReadAt(piece, offset)
+		if err == io.EOF {
+			err = errShrank
+		}
+		return c.failure("copy", name, err)
+	}
+	at, err := p.pump(data, p.buf, read, func(piece []byte, _ int64) error { return p.write(piece) })
+	if err != nil {
+		return err
+	}
+	if err := p.write(zeros[:padding(dataSize(data))]); err != nil {
+		return err
+	}
+	if at < size && shrank(s.file, size) {
+		return c.failure("copy", name, errShrank)
+	}
+	return p.advance(size - at)
+}
+
+func (p *packer) write(piece []byte) (err error) {
+	if len(piece) > 0 {
+		_, err = p.w.Write(piece)
+	}
+	return err
+}
+
+// Size adds up the sizes of the files at src, holes included. It is the total
+// that Pack gives to [Options.Progress].
+func Size(src string) (total int64) {
+	if info, err := os.Stat(src); err == nil && info.Mode().IsRegular() {
+		return info.Size()
+	}
+	place, err := openPath(src)
+	if err != nil {
+		return 0
+	}
+	defer place.close()
+	top, err := place.openDir(".")
+	if err != nil {
+		return 0
+	}
+	c := newCursor(src, "", top)
+	defer c.close()
+	counted := map[fileID]bool{}
+	c.walk("measure", nil, func(name string, kind fs.FileMode) error {
+		if kind.IsDir() {
+			c.down(name)
+		} else if info, err := c.here().lstat(name); err == nil && info.Mode().IsRegular() {
+			node := inodeOf(info)
+			if !counted[node.id] {
+				total += info.Size()
+			}
+			if node.shared {
+				counted[node.id] = true
 			}
 		}
 		return nil
-	})
+	}, c.up)
 	return total
 }

@@ -1,9 +1,7 @@
 package tree
 
 import (
-	"archive/tar"
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -13,195 +11,174 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 )
 
 // Unpack writes a tree at dst or, if dst is a directory, at name inside it.
-// Directories merge and files are replaced, each of them whole or not at all.
-// The archive is not trusted: nothing outside the tree's place is written,
-// whatever names and links it holds.
+// Directories merge, and the files in them are replaced, each whole or not at
+// all. An archive of one file is written onto an existing file as cp would,
+// unless the copy is exact. The archive is not trusted: nothing outside the
+// tree's place is written, whatever names and links it holds.
 func Unpack(r io.Reader, dst, name string, o Options) error {
-	archive := tar.NewReader(endless{r})
-	top, err := archive.Next()
+	u := &unpacker{task: newTask(o), archive: reader{r: r}, buf: make([]byte, bufferSize), kept: map[string]bool{}}
+	first, top, err := u.next()
 	if err == io.EOF {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
 		return err
 	}
-	if top.Name != "." || top.Typeflag != tar.TypeDir && top.Typeflag != tar.TypeReg {
+	if first != "." || top.first != "" || !top.mode.IsDir() && !top.mode.IsRegular() {
 		return errors.New("the archive does not start with a file or a directory")
 	}
-	dir := dst
+	parent, inside := dst, true
 	if info, err := os.Stat(dst); (err != nil || !info.IsDir()) && !strings.HasSuffix(dst, "/") {
-		dir, name = filepath.Dir(dst), filepath.Base(dst)
+		// Cleaning the path would change what ".." means after a link.
+		parent, name = filepath.Split(dst)
+		parent, inside = cmp.Or(parent, "."), false
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	if name = cmp.Or(name, "."); name == ".." || name != filepath.Base(name) {
+		return pathError("copy to", filepath.Join(parent, name), fs.ErrInvalid)
+	}
+	if err := os.MkdirAll(parent, 0o777); err != nil {
 		return err
 	}
-	root, err := os.OpenRoot(dir)
+	place, err := openPath(parent)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	u := unpacker{archive: archive, root: root, Options: o, buf: make([]byte, bufferSize)}
-	top.Name = name
-	if top.Typeflag == tar.TypeReg {
-		return u.locate(u.add(top), top.Name)
+	b := newBuilder(u.task, parent, place)
+	defer b.close()
+	if top.mode.IsDir() {
+		return b.buildTree(name, &top.attrs, u.fill)
 	}
-	return u.addTree(top)
-}
-
-// endless keeps a tar.Reader from taking input that stops between two entries
-// for the end of the archive.
-type endless struct{ io.Reader }
-
-func (e endless) Read(p []byte) (int, error) {
-	n, err := e.Reader.Read(p)
-	if err == io.EOF {
-		if err = nil; n == 0 {
-			err = io.ErrUnexpectedEOF
-		}
+	if _, err := place.lstat(name); err == nil && !o.Exact && !o.Keep {
+		return b.failure(name, u.overwrite(destination{parent, name, inside}, top))
 	}
-	return n, err
+	_, err = b.add(name, top)
+	return err
 }
 
 type unpacker struct {
-	archive *tar.Reader
-	root    *os.Root
-	Options
-	buf []byte
-	// open are the directories still being filled, outermost first. Each gets
-	// its mode and time once it is left.
-	open []*tar.Header
+	*task
+	archive reader
+	data    []extent // of the present entry
+	buf     []byte
+	kept    map[string]bool // the files that Keep has left as they were
 }
 
-func (u *unpacker) locate(err error, name string) error {
-	return pathError("copy to", filepath.Join(u.root.Name(), name), err)
-}
-
-func (u *unpacker) addTree(top *tar.Header) error {
-	// A directory that was there already keeps its own mode.
-	before, err := u.root.Lstat(top.Name)
-	isNew := err != nil
-	if err := u.makeDir(top.Name); err != nil {
-		return u.locate(err, top.Name)
-	}
-	inner, err := u.root.OpenRoot(top.Name)
+func (u *unpacker) next() (name string, e *entry, err error) {
+	h, data, err := u.archive.next(u.buf, u.Context.Err)
 	if err != nil {
-		return u.locate(err, top.Name)
+		return "", nil, err
 	}
-	defer inner.Close()
-	u.root = inner
-	if top.Name = "."; isNew {
-		u.open = append(u.open, top)
-	} else if before.Mode()&0o700 != 0o700 {
-		defer inner.Chmod(".", before.Mode())
+	u.data, e = data, entryOf(h, u.Exact)
+	e.write = func(f *os.File) error { return u.writeContent(f, e.size) }
+	return h.Name, e, nil
+}
+
+// receive passes the present entry's data to write.
+func (u *unpacker) receive(write func(p []byte, offset int64) error) (end int64, err error) {
+	return u.pump(u.data, u.buf, func(p []byte, _ int64) error { return u.archive.readData(p) }, write)
+}
+
+func (u *unpacker) writeContent(f *os.File, size int64) error {
+	if dataSize(u.data) == size {
+		_, err := u.receive(func(p []byte, _ int64) error {
+			_, err := f.Write(p)
+			return err
+		})
+		return err
 	}
+	if err := f.Truncate(size); err != nil {
+		return err
+	}
+	end, err := u.receive(func(p []byte, offset int64) error { return writeData(f, p, offset) })
+	return cmp.Or(err, u.advance(size-end))
+}
+
+// clean checks a path from the archive.
+func (u *unpacker) clean(name string) (string, error) {
+	if len(name) > u.maxName() {
+		return "", fmt.Errorf("the archive holds a path of over %d bytes: %.100q", u.maxName(), name)
+	}
+	if name = path.Clean(name); !filepath.IsLocal(name) || name == "." || filepath.ToSlash(name) != name {
+		return "", fmt.Errorf("the archive holds %.4096q, which is outside the destination", name)
+	}
+	return name, nil
+}
+
+func (u *unpacker) skips(name string) bool {
+	return slices.ContainsFunc(u.Skip, func(skip string) bool { return name == skip || strings.HasPrefix(name, skip+"/") })
+}
+
+// fill adds the rest of the archive to the top directory.
+func (u *unpacker) fill(b *builder) error {
 	for {
-		h, err := u.archive.Next()
+		name, e, err := u.next()
 		if err == io.EOF {
-			return u.leave("")
-		} else if err != nil {
+			return nil
+		}
+		if err == nil {
+			name, err = u.clean(name)
+		}
+		if err == nil && e.first != "" {
+			e.first, err = u.clean(e.first)
+		}
+		if err == nil && !u.skips(name) {
+			err = u.place(b, name, e)
+		}
+		if err != nil {
 			return err
 		}
-		if len(h.Name) > maxName {
-			return fmt.Errorf("the archive holds a path of over %d bytes: %.100q", maxName, h.Name)
-		}
-		if h.Name = path.Clean(h.Name); !filepath.IsLocal(h.Name) || h.Name == "." {
-			return fmt.Errorf("the archive holds %q, which is outside the destination", h.Name)
-		}
-		if slices.ContainsFunc(u.Skip, func(skip string) bool { return h.Name == skip || within(h.Name, skip) }) {
-			continue
-		}
-		if err := cmp.Or(u.leave(h.Name), u.locate(u.add(h), h.Name)); err != nil {
-			return err
-		}
 	}
 }
 
-func within(name, dir string) bool {
-	return dir == "." && name != "" || strings.HasPrefix(name, dir+"/")
-}
-
-// leave finishes the open directories that do not hold next.
-func (u *unpacker) leave(next string) error {
-	for len(u.open) > 0 && !within(next, u.open[len(u.open)-1].Name) {
-		h := u.open[len(u.open)-1]
-		u.open = u.open[:len(u.open)-1]
-		// Another user's directory can be filled, but not changed.
-		if err := u.describe(h.Name, h); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return u.locate(err, h.Name)
-		}
-	}
-	return nil
-}
-
-// makeDir never takes a link for a directory.
-func (u *unpacker) makeDir(name string) error {
-	info, err := u.root.Lstat(name)
-	switch {
-	case err != nil:
-		return u.root.Mkdir(name, 0o700)
-	case !info.IsDir():
-		return syscall.ENOTDIR
-	case info.Mode()&0o700 != 0o700 && name != ".":
-		u.root.Chmod(name, info.Mode()|0o700)
-	}
-	return nil
-}
-
-func (u *unpacker) add(h *tar.Header) error {
-	if h.Typeflag == tar.TypeDir {
-		u.open = append(u.open, &tar.Header{Name: h.Name, Mode: h.Mode, Uid: h.Uid, Gid: h.Gid, ModTime: h.ModTime})
-		return u.makeDir(h.Name)
-	}
-	temp := path.Join(path.Dir(h.Name), TempName())
-	defer u.root.Remove(temp)
-	var err error
-	switch h.Typeflag {
-	case tar.TypeReg:
-		if err = u.write(temp, h); err == nil {
-			err = u.describe(temp, h)
-		}
-	case tar.TypeSymlink:
-		if err = u.root.Symlink(h.Linkname, temp); err == nil && u.Exact {
-			u.root.Lchown(temp, h.Uid, h.Gid)
-		}
-	case tar.TypeLink:
-		err = u.root.Link(h.Linkname, temp)
-	default:
+// place adds an entry at a clean path from the top.
+func (u *unpacker) place(b *builder, relative string, e *entry) error {
+	lose := func(part string, cause error) { u.lose(part, filepath.Join(b.top, relative), cause) }
+	if !u.carries(e.mode, lose) {
 		return nil
 	}
-	if err != nil {
+	parent, name := path.Split(relative)
+	err := b.moveTo(parent, b.leave, func(name string) error { return b.failure(name, b.enter(name, nil)) })
+	if err == nil && e.mode.IsDir() {
+		err = b.failure(name, b.enter(name, &e.attrs))
+	}
+	if b.blocked(err) {
+		u.kept[relative] = true
+		return nil
+	} else if err != nil || e.mode.IsDir() {
 		return err
 	}
-	return u.root.Rename(temp, h.Name)
-}
 
-// TempName is a name for a file that is not yet whole.
-func TempName() string { return ".hutch-" + rand.Text()[:12] }
-
-func (u *unpacker) write(name string, h *tar.Header) error {
-	// Holes come from no input, so closing the input would not stop an endless one.
-	for key := range h.PAXRecords {
-		if strings.HasPrefix(key, "GNU.sparse.") {
-			return errors.New("the archive has it as a sparse file, which hutch never sends")
+	// The content of a hard link came with its first name, and is gone if that was
+	// not written. A link to a file that Keep has left would change that file, so
+	// the new name gets a copy of it.
+	if e.first != "" && (u.skips(e.first) || u.kept[e.first]) {
+		s := u.readKept(b, e.first)
+		if s == nil {
+			lose("the hard link", errors.New("the file's first name is not part of the copy"))
+			return nil
 		}
+		defer s.close()
+		e = &s.entry
 	}
-	f, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
+	made, err := b.add(name, e)
+	if !made {
+		u.kept[relative] = true
 	}
-	_, err = u.copy(f, u.archive, u.buf)
-	return cmp.Or(err, f.Close())
+	return err
 }
 
-func (u *unpacker) describe(name string, h *tar.Header) error {
-	mode := fs.FileMode(h.Mode).Perm()
-	if u.Exact {
-		u.root.Lchown(name, h.Uid, h.Gid) // a guest that is not root can own no more than its own
-		mode = h.FileInfo().Mode() & (fs.ModePerm | fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky)
+// readKept opens a regular file that Keep has left, or returns nil.
+func (u *unpacker) readKept(b *builder, relative string) *source {
+	if !u.kept[relative] {
+		return nil
 	}
-	return cmp.Or(u.root.Chtimes(name, h.ModTime, h.ModTime), u.root.Chmod(name, mode))
+	name, err := b.find(relative)
+	if err != nil {
+		return nil
+	}
+	s, _ := u.readAs(b.finder, name, 0)
+	return s
 }

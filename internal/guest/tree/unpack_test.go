@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-func dir(name string) tar.Header { return tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o777} }
+func folder(name string) tar.Header { return tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o777} }
 
 func file(name string) tar.Header {
 	return tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o6777, Size: 600}
@@ -83,21 +83,21 @@ func TestHostileArchives(t *testing.T) {
 		failure string
 	}{
 		"parent":        {func(string) []tar.Header { return []tar.Header{file("../victim")} }, "outside the destination"},
-		"hidden parent": {func(string) []tar.Header { return []tar.Header{dir("a"), file("a/../../victim")} }, "outside the destination"},
+		"hidden parent": {func(string) []tar.Header { return []tar.Header{folder("a"), file("a/../../victim")} }, "outside the destination"},
 		"absolute":      {func(p string) []tar.Header { return []tar.Header{file(p + "/victim")} }, "outside the destination"},
 		"top again":     {func(p string) []tar.Header { return []tar.Header{symlink(".", p)} }, "outside the destination"},
 		"through a link": {func(p string) []tar.Header {
 			return []tar.Header{symlink("l", p), file("l/victim")}
-		}, "copy/l/victim: path escapes"},
+		}, "copy/l: not a directory"},
 		"through two links": {func(string) []tar.Header {
 			return []tar.Header{symlink("a", "."), symlink("b", "a/.."), file("b/victim")}
-		}, "escapes"},
-		"through an old link":  {func(string) []tar.Header { return []tar.Header{file("up/victim")} }, "escapes"},
-		"a link's mode":        {func(string) []tar.Header { return []tar.Header{dir("up")} }, "not a directory"},
-		"a directory replaced": {func(p string) []tar.Header { return []tar.Header{dir("d"), symlink("d", p)} }, "copy/d"},
-		"hard link":            {func(string) []tar.Header { return []tar.Header{hardLink("h", "../victim")} }, "escapes"},
-		"hard link, indirect":  {func(string) []tar.Header { return []tar.Header{hardLink("h", "up/victim")} }, "escapes"},
-		"long name":            {func(string) []tar.Header { return []tar.Header{dir(strings.Repeat("a/", maxName))} }, "over 4096 bytes"},
+		}, "not a directory"},
+		"through an old link":  {func(string) []tar.Header { return []tar.Header{file("up/victim")} }, "not a directory"},
+		"a link's mode":        {func(string) []tar.Header { return []tar.Header{folder("up")} }, "not a directory"},
+		"a directory replaced": {func(p string) []tar.Header { return []tar.Header{folder("d"), symlink("d", p)} }, "copy/d"},
+		"hard link":            {func(string) []tar.Header { return []tar.Header{hardLink("h", "../victim")} }, "outside the destination"},
+		"hard link, indirect":  {func(string) []tar.Header { return []tar.Header{hardLink("h", "up/victim")} }, "not a directory"},
+		"long name":            {func(string) []tar.Header { return []tar.Header{folder(strings.Repeat("a/", 4096))} }, "over 4096 bytes"},
 		"a file over a link": {entries: func(string) []tar.Header {
 			return []tar.Header{symlink("l", "../victim"), hardLink("h", "l"), file("l"), file("h")}
 		}},
@@ -107,13 +107,13 @@ func TestHostileArchives(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
-			err := h.unpack(archive(append([]tar.Header{dir(".")}, c.entries(h.parent)...)...))
+			err := h.unpack(archive(append([]tar.Header{folder(".")}, c.entries(h.parent)...)...))
 			if (err == nil) != (c.failure == "") || err != nil && !strings.Contains(err.Error(), c.failure) {
 				t.Errorf("got %.300v, want %q", err, c.failure)
 			}
 		})
 	}
-	for _, top := range []tar.Header{symlink(".", ".."), file("../victim"), file("victim"), dir("..")} {
+	for _, top := range []tar.Header{symlink(".", ".."), file("../victim"), file("victim"), folder("..")} {
 		if err := newHost(t).unpack(archive(top, file("victim"))); err == nil || !strings.Contains(err.Error(), "does not start with") {
 			t.Errorf("starting with %s: %v", top.Name, err)
 		}
@@ -125,14 +125,14 @@ func TestSparseFileIsRefused(t *testing.T) {
 	hole := tar.Header{Typeflag: tar.TypeReg, Name: "hole", PAXRecords: map[string]string{
 		"XNU.sparse.size": "100000000", "XNU.sparse.numblocks": "1", "XNU.sparse.map": "100000000,0",
 	}}
-	err := newHost(t).unpack(bytes.ReplaceAll(archive(dir("."), hole), []byte("XNU."), []byte("GNU.")))
+	err := newHost(t).unpack(bytes.ReplaceAll(archive(folder("."), hole), []byte("XNU."), []byte("GNU.")))
 	if err == nil || !strings.Contains(err.Error(), "sparse") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestCutShort(t *testing.T) {
-	whole := archive(dir("."), file("old"), file("new"))
+	whole := archive(folder("."), file("old"), file("new"))
 	for size := 0; size < len(whole); size += 256 {
 		h := newHost(t)
 		if err := h.unpack(whole[:size]); !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -145,7 +145,7 @@ func TestCutShort(t *testing.T) {
 }
 
 func TestDestinations(t *testing.T) {
-	tree, single := archive(dir("."), file("f")), archive(file("."))
+	tree, single := archive(folder("."), file("f")), archive(file("."))
 	for _, c := range []struct {
 		data            []byte
 		dst, name, want string
@@ -177,10 +177,10 @@ func TestDestinations(t *testing.T) {
 func scripted(script []byte, parent string) []byte {
 	names := []string{"a", "b", "a/a", "a/b", "b/a", "a/victim", "b/victim", "up", "up/victim", "old", "a/..", "./a/", "a/../.."}
 	targets := []string{".", "..", "../..", "a", "b", "a/..", "b/..", "up", "old", "../victim", "a/victim", parent, parent + "/victim"}
-	entries := []tar.Header{dir(".")}
+	entries := []tar.Header{folder(".")}
 	for ; len(script) >= 3 && len(entries) < 20; script = script[3:] {
 		name, target := names[int(script[1])%len(names)], targets[int(script[2])%len(targets)]
-		entries = append(entries, []tar.Header{dir(name), file(name), symlink(name, target), hardLink(name, target)}[script[0]%4])
+		entries = append(entries, []tar.Header{folder(name), file(name), symlink(name, target), hardLink(name, target)}[script[0]%4])
 	}
 	return archive(entries...)
 }
@@ -210,6 +210,6 @@ func FuzzUnpackEntries(f *testing.F) {
 
 func FuzzUnpack(f *testing.F) {
 	f.Add(archive(file(".")))
-	f.Add(archive(dir("."), dir("é"), file("é/f"), symlink("l", ".."), hardLink("h", "é/f"), file("l/victim")))
+	f.Add(archive(folder("."), folder("é"), file("é/f"), symlink("l", ".."), hardLink("h", "é/f"), file("l/victim")))
 	f.Fuzz(func(t *testing.T, data []byte) { newHost(t).unpack(data) })
 }
