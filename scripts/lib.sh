@@ -28,6 +28,14 @@ become_root() {
 	exec sudo env "HUTCH_DEV_DIR=$HUTCH_DEV_DIR" "$scripts/${0##*/}" "$@"
 }
 
+# ask_for_sudo PURPOSE asks for the password now, while nothing else is writing to the terminal.
+ask_for_sudo() {
+	if [ "$(id -u)" != 0 ] && have sudo; then
+		say "The tests use sudo to $1."
+		sudo true
+	fi
+}
+
 # make_dev_dir creates the state directory. Root runs engines from files in it,
 # so it must be root's own.
 make_dev_dir() {
@@ -39,6 +47,12 @@ make_dev_dir() {
 	if [ -L "$HUTCH_DEV_DIR" ] || [ ! -O "$HUTCH_DEV_DIR" ]; then
 		die "$HUTCH_DEV_DIR is not a directory of root's; set HUTCH_DEV_DIR to a new path"
 	fi
+}
+
+# make_account NAME creates a user who cannot log in, unless there is one. The user
+# gets subordinate IDs. Two may ask at once, so failing to add one who then exists is fine.
+make_account() {
+	id "$1" >/dev/null 2>&1 || useradd --no-create-home --home-dir /nonexistent --shell /usr/sbin/nologin "$1" || id "$1" >/dev/null
 }
 
 # endpoint NAME prints the address of a private engine.

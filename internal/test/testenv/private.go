@@ -18,8 +18,20 @@ type Private struct {
 // The test must run as root or be able to use sudo without a prompt.
 func StartPrivate(t testing.TB, images ...string) *Private {
 	t.Helper()
+	return startPrivate(t, "test-", images)
+}
+
+// StartRemapped is StartPrivate for an engine with userns-remap.
+func StartRemapped(t testing.TB, images ...string) *Private {
+	t.Helper()
+	return startPrivate(t, "test-remapped-", images)
+}
+
+// startPrivate takes the start of the engine's name, which tells scripts/engine its kind.
+func startPrivate(t testing.TB, prefix string, images []string) *Private {
+	t.Helper()
 	SkipIfShort(t, "an engine")
-	p := &Private{Engine: Engine{Name: "docker"}, name: "test-" + randomID()}
+	p := &Private{Engine: Engine{Name: "docker"}, name: prefix + randomID()}
 	t.Cleanup(func() { script(t, "engine", "remove", p.name) })
 	p.Start(t)
 	p.Endpoint = script(t, "engine", "endpoint", p.name)
