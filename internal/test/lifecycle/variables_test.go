@@ -1,9 +1,14 @@
 package lifecycle
 
 import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch"
@@ -37,7 +42,7 @@ func TestVariables(t *testing.T) {
 		container := containerOf(t, box)
 		layer := e.CLI(t, "images", "--quiet", "hutch-snapshot-*:"+snapshot.ID)
 		lacks(t, "the engine's description", e.CLI(t, "inspect", container, layer)+e.CLI(t, "logs", container), secret)
-		image := e.CLI(t, "save", layer)
+		image := unzipped(t, e.CLI(t, "save", layer))
 		contains(t, image, "KEPT")
 		lacks(t, "the snapshot's image", image, secret)
 		must(t, filepath.WalkDir(cfg.Home, func(path string, _ fs.DirEntry, err error) error {
@@ -63,4 +68,23 @@ func TestVariables(t *testing.T) {
 		run(t, changed, "echo $KEPT $NEW ${TEXT-unset}", "1 1 unset")
 		equal(t, "the container", containerOf(t, changed), before)
 	})
+}
+
+// unzipped joins the files of a saved image, whose layers the containerd image store compresses.
+func unzipped(t *testing.T, saved string) string {
+	var all strings.Builder
+	for files := tar.NewReader(strings.NewReader(saved)); ; {
+		_, err := files.Next()
+		if err == io.EOF {
+			return all.String()
+		}
+		must(t, err)
+		content, err := io.ReadAll(files)
+		must(t, err)
+		if layer, err := gzip.NewReader(bytes.NewReader(content)); err == nil {
+			content, err = io.ReadAll(layer)
+			must(t, err)
+		}
+		all.Write(content)
+	}
 }
