@@ -120,6 +120,9 @@ func Env(t testing.TB, cfg hutch.Config) []string {
 }
 
 var binary = sync.OnceValues(func() (string, error) {
+	if built := os.Getenv("HUTCH_TEST_BINARY"); built != "" {
+		return built, nil
+	}
 	// Each checkout has its own binary, so that tests in two can run at once.
 	_, source, _, _ := runtime.Caller(0)
 	path := filepath.Join(cacheDir(), fmt.Sprintf("bin-%08x", crc32.ChecksumIEEE([]byte(source))), "hutch")
@@ -134,7 +137,8 @@ var binary = sync.OnceValues(func() (string, error) {
 	return path, build.Run()
 })
 
-// Binary is the path of the hutch command, built from this source.
+// Binary is the path of the hutch command, built from this source. A run that
+// cannot build it, such as one by another user, names it in HUTCH_TEST_BINARY.
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := binary()
