@@ -59,14 +59,7 @@ func spawn(listener *net.UnixListener, argv []string) error {
 		return err
 	}
 	defer file.Close()
-	// Go passes on what it has inherited, such as the lock of flock(1) or a pipe
-	// whose end someone is waiting for.
-	open, _ := os.ReadDir("/dev/fd")
-	for _, entry := range open {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
-			syscall.CloseOnExec(fd)
-		}
-	}
+	withholdOpenFiles()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", []*os.File{file}, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
@@ -74,4 +67,21 @@ func spawn(listener *net.UnixListener, argv []string) error {
 	}
 	go cmd.Wait()
 	return nil
+}
+
+// withholdOpenFiles keeps this process's files from its children. Go would pass on those that
+// it has inherited, such as the lock of flock(1) or a pipe whose end someone is waiting for.
+func withholdOpenFiles() {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	// On macOS, ReadDir would stat each entry, and give up at a kqueue (golang/go#80143).
+	names, _ := dir.Readdirnames(0)
+	for _, name := range names {
+		if fd, _ := strconv.Atoi(name); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
