@@ -101,6 +101,7 @@ type Facts struct {
 	CPUs     int
 	Memory   int64
 	Rootless bool
+	Remapped bool // Docker's userns-remap: a container's root is a stranger to the host's files
 	SELinux  bool
 	Snap     bool // installed as a snap
 	Remote   bool // reached over ssh or from another machine, so host paths mean nothing to it

@@ -53,7 +53,7 @@ func TestConnectFailures(t *testing.T) {
 			{"", "/absent", "no such file"},
 			{"", "/foreign", "exec format error"},
 			{"", "/plain", "permission denied"},
-			{"stranger", "true", "stranger"},
+			{"stranger", "true", "user"},
 		} {
 			out, err := r.run(id, c.user, c.program)
 			if out != "" || err == nil || !strings.Contains(strings.ToLower(err.Error()), c.want) {

@@ -59,13 +59,19 @@ func linger(ctx context.Context) (context.Context, func()) {
 
 // nameError finds a name conflict, which Podman reports as a fault of its own.
 func nameError(err error) error {
-	if says(err, "already in use", "container already exists", "name is in use") {
+	if says(err, "already in use", "container already exists", "name is in use", "unique constraint failed: containerconfig.name") {
 		return as(engine.ErrConflict, err)
 	}
 	return err
 }
 
 func (e *Engine) createDocker(ctx context.Context, spec engine.Spec) (string, error) {
+	if spec.Disk > 0 {
+		// The containerd image store would accept the quota, and ignore it.
+		if facts, err := e.Facts(ctx); err != nil || !facts.DiskQuota {
+			return "", cmp.Or(err, engine.ErrNoQuota)
+		}
+	}
 	host, err := hostConfig(spec)
 	if err != nil {
 		return "", err

@@ -146,7 +146,7 @@ func TestExtraFlagsTakeEffect(t *testing.T) {
 		id := r.start(spec)
 		r.expect(id, `
 			grep -c ' / [a-z.-]* ro,' /proc/mounts; grep -c init /proc/1/cmdline; id -u; id -G; ulimit -Hn; ulimit -Su
-			awk '$2 == "db" {print $1}' /etc/hosts; grep -E '192.0.2|example|ndots' /etc/resolv.conf | sort
+			awk '$2 == "db" {print $1}' /etc/hosts; grep -E '^[a-z].*(192.0.2|example|ndots)' /etc/resolv.conf | sort
 			head -c 3 /dev/nought | wc -c; grep -c ' /proc/sys ' /proc/mounts; (/bin/sync; echo $?) 2>/dev/null`,
 			"1\n1\n7\n8 9\n200\n8000\n192.0.2.1\nnameserver 192.0.2.53\noptions ndots:3\nsearch example.test\n3\n0\n159")
 		var ports struct {
@@ -159,4 +159,19 @@ func TestExtraFlagsTakeEffect(t *testing.T) {
 			r.Errorf("published %+v", ports)
 		}
 	})
+}
+
+func TestARemappedRootOwnsItsVolumesButNotTheHostsFiles(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.StartRemapped(t).Engine)
+	if !r.facts.Remapped || newRig(t, testenv.Docker(t)).facts.Remapped {
+		t.Errorf("only the private engine is remapped, and it says %+v", r.facts)
+	}
+	dir := testenv.TempDir(t)
+	check(t, os.Chmod(dir, 0o755))
+	spec := sleeper()
+	spec.Mounts = []engine.Mount{{Kind: engine.Bind, Source: dir, Target: "/host"}, {Kind: engine.Volume, Source: unique(), Target: "/volume"}}
+	id := r.start(spec)
+	r.ok(r.CopyIn(r.ctx, id, "/volume", archive(file{"copied", 0o600, "x"})))
+	r.expect(id, "touch /volume/made; stat -c %u /volume/*; touch /host/made", "0\n0\ntouch: /host/made: Permission denied")
 }

@@ -240,9 +240,9 @@ func (o Options) howToStart() string {
 	return docker + " " + podman + " If you have neither: https://docs.docker.com/get-docker/"
 }
 
-func noPermission(endpoint string) string {
+func (o Options) noPermission(endpoint string) string {
 	path := strings.TrimPrefix(endpoint, "unix://")
-	if strings.Contains(path, "podman") {
+	if o.Kind == "podman" || strings.Contains(path, "podman") {
 		return fmt.Sprintf(`You may not open %s. Use your own Podman: "systemctl --user start podman.socket".`, path)
 	}
 	return fmt.Sprintf(`You may not open %s. Run "sudo usermod -aG docker $USER" and log in again, or use rootless Docker or Podman.`, path)

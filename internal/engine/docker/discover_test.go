@@ -128,6 +128,8 @@ func TestNoPermission(t *testing.T) {
 		}
 		_, err := Dial(t.Context(), Options{Endpoint: socket})
 		wantError(t, err, "permission denied", "usermod -aG docker")
+		_, err = Dial(t.Context(), Options{Endpoint: socket, Kind: "podman"})
+		wantError(t, err, "permission denied", "Use your own Podman")
 		return
 	}
 	socket := shortDir(t) + "/docker.sock"

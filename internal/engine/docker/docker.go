@@ -54,7 +54,7 @@ type Engine struct {
 	podman    string // Podman's version, or "" for Docker
 
 	factsLock chan struct{} // a mutex whose waiters can give up; guards facts
-	facts     *engine.Facts
+	facts     *allFacts
 	updating  sync.Mutex
 	created   atomic.Pointer[string] // the container that Create has just made
 }
@@ -89,7 +89,7 @@ func Dial(ctx context.Context, o Options) (*Engine, error) {
 		}
 		failure.Tried = append(failure.Tried, fmt.Sprintf("%s (%s): %s", redact(c.endpoint), c.origin, reason(err)))
 		if errors.Is(err, fs.ErrPermission) && strings.HasPrefix(c.endpoint, "unix://") && !errors.As(err, new(settingsError)) {
-			failure.Remedy = noPermission(c.endpoint)
+			failure.Remedy = o.noPermission(c.endpoint)
 		} else if c.chosen {
 			failure.Remedy = fmt.Sprintf("hutch tries no other engine, because %s names this one. Start it, or %s.\n%s", c.origin, c.undo, o.howToStart())
 		}

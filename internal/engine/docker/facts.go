@@ -18,13 +18,25 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
+// allFacts adds the facts that only this package acts on.
+type allFacts struct {
+	engine.Facts
+	CgroupV2 bool
+	Desktop  bool // the engine is Docker Desktop's
+}
+
 // Facts implements [engine.Engine].
 func (e *Engine) Facts(ctx context.Context) (engine.Facts, error) {
+	facts, err := e.allFacts(ctx)
+	return facts.Facts, err
+}
+
+func (e *Engine) allFacts(ctx context.Context) (allFacts, error) {
 	select {
 	case e.factsLock <- struct{}{}:
 		defer func() { <-e.factsLock }()
 	case <-ctx.Done():
-		return engine.Facts{}, ctx.Err()
+		return allFacts{}, ctx.Err()
 	}
 	if e.facts == nil {
 		cache := e.factsCache()
@@ -43,7 +55,7 @@ func (e *Engine) Facts(ctx context.Context) (engine.Facts, error) {
 	return facts, nil
 }
 
-func (e *Engine) askFacts(ctx context.Context) (engine.Facts, error) {
+func (e *Engine) askFacts(ctx context.Context) (allFacts, error) {
 	// Each of Podman's two answers lacks something, and each is slow.
 	var own podmanInfo
 	ownErr := make(chan error, 1)
@@ -55,6 +67,7 @@ func (e *Engine) askFacts(ctx context.Context) (engine.Facts, error) {
 	var info struct {
 		ServerVersion, Architecture, OperatingSystem   string
 		Driver, DockerRootDir, CgroupDriver            string
+		CgroupVersion                                  string
 		DriverStatus                                   [][2]string
 		NCPU                                           int
 		MemTotal                                       int64
@@ -63,7 +76,7 @@ func (e *Engine) askFacts(ctx context.Context) (engine.Facts, error) {
 		CPUCfsQuota, MemoryLimit, SwapLimit, PidsLimit bool
 	}
 	if err := cmp.Or(e.call(ctx, http.MethodGet, e.compat()+"/info", nil, &info), <-ownErr); err != nil {
-		return engine.Facts{}, err
+		return allFacts{}, err
 	}
 	f := engine.Facts{
 		Name:     e.name(),
@@ -72,6 +85,7 @@ func (e *Engine) askFacts(ctx context.Context) (engine.Facts, error) {
 		CPUs:     info.NCPU,
 		Memory:   info.MemTotal,
 		Rootless: slices.Contains(info.SecurityOptions, "name=rootless") || own.Host.Security.Rootless,
+		Remapped: slices.Contains(info.SecurityOptions, "name=userns"),
 		SELinux:  slices.Contains(info.SecurityOptions, "name=selinux") || own.Host.Security.SELinuxEnabled,
 		Snap:     strings.HasPrefix(info.DockerRootDir, "/var/snap/") || strings.HasPrefix(info.OperatingSystem, "Ubuntu Core"),
 		Remote:   e.address.remote,
@@ -80,17 +94,31 @@ func (e *Engine) askFacts(ctx context.Context) (engine.Facts, error) {
 		CPULimit: info.CPUCfsQuota, MemoryLimit: info.MemoryLimit, SwapLimit: info.SwapLimit, PIDsLimit: info.PidsLimit,
 	}
 	switch {
-	case info.CgroupDriver == "none", f.Rootless && own.Host.CgroupVersion == "v1":
-		// The kernel has the controllers, and the engine says so, but it may not use them.
+	case info.CgroupDriver == "none", f.Rootless && (own.Host.CgroupVersion == "v1" || info.CgroupDriver == "cgroupfs"):
+		// The kernel has the controllers, and the engine says so, but it may not use them. Rootless Podman
+		// falls back to cgroupfs when its user has no systemd session, and then makes no cgroup at all.
 		f.CPULimit, f.MemoryLimit, f.SwapLimit, f.PIDsLimit = false, false, false, false
 	case own.Host.CgroupVersion == "v2":
 		// Podman's flags describe cgroup v1 alone.
 		has := func(name string) bool { return slices.Contains(own.Host.CgroupControllers, name) }
 		f.CPULimit, f.MemoryLimit, f.SwapLimit, f.PIDsLimit = has("cpu"), has("memory"), has("memory"), has("pids")
 	}
-	onXFS := slices.Contains(info.DriverStatus, [2]string{"Backing Filesystem", "xfs"})
-	f.DiskQuota = !f.Rootless && (info.Driver == "btrfs" || info.Driver == "zfs" || onXFS && (info.Driver == "overlay2" || info.Driver == "overlay"))
-	return f, nil
+	f.DiskQuota = !f.Rootless && hasQuotas(info.Driver, info.DriverStatus)
+	return allFacts{
+		Facts:    f,
+		CgroupV2: info.CgroupVersion == "2" || own.Host.CgroupVersion == "v2",
+		Desktop:  strings.HasPrefix(info.OperatingSystem, "Docker Desktop"),
+	}, nil
+}
+
+// hasQuotas reports whether a storage driver can limit the size of a container's layer.
+func hasQuotas(driver string, status [][2]string) bool {
+	// The containerd image store has drivers called btrfs and zfs too. It accepts a size, and ignores it.
+	if slices.Contains(status, [2]string{"driver-type", "io.containerd.snapshotter.v1"}) {
+		return false
+	}
+	onXFS := slices.Contains(status, [2]string{"Backing Filesystem", "xfs"})
+	return driver == "btrfs" || driver == "zfs" || onXFS && (driver == "overlay2" || driver == "overlay")
 }
 
 type podmanInfo struct {
@@ -117,11 +145,11 @@ type savedFacts struct {
 	Version int
 	Stamp   string
 	Saved   time.Time
-	Facts   engine.Facts
+	Facts   allFacts
 }
 
 const (
-	factsVersion = 1
+	factsVersion = 2
 	factsMaxAge  = 5 * time.Minute
 )
 
@@ -136,14 +164,14 @@ func (e *Engine) factsCache() factsCache {
 	}
 }
 
-func (c factsCache) load() (engine.Facts, bool) {
+func (c factsCache) load() (allFacts, bool) {
 	var saved savedFacts
 	err := readJSON(c.path, &saved)
 	return saved.Facts, err == nil && saved.Version == factsVersion && saved.Stamp == c.stamp && time.Since(saved.Saved).Abs() < factsMaxAge
 }
 
 // save may fail unseen: the engine can be asked again.
-func (c factsCache) save(facts engine.Facts) {
+func (c factsCache) save(facts allFacts) {
 	if data, err := json.Marshal(savedFacts{factsVersion, c.stamp, time.Now(), facts}); err == nil && c.path != "" {
 		home.WriteFile(c.path, data)
 	}

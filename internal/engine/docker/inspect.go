@@ -68,6 +68,9 @@ func (e *Engine) Find(ctx context.Context, name string) (*engine.Container, erro
 	if err := e.recallLimits(ctx, in); err != nil {
 		return nil, err
 	}
+	if err := e.restoreSources(ctx, in); err != nil {
+		return nil, err
+	}
 	c := &engine.Container{
 		ID:        in.ID,
 		Name:      strings.TrimPrefix(in.Name, "/"),
@@ -93,6 +96,23 @@ func (e *Engine) Find(ctx context.Context, name string) (*engine.Container, erro
 		c.Disk, _ = strconv.ParseInt(in.Config.Labels[diskLabel], 10, 64)
 	}
 	return c, nil
+}
+
+// restoreSources gives bind mounts the sources that they were made with. Docker Desktop
+// reports some by their paths in its virtual machine, which has the host's files under /host_mnt.
+func (e *Engine) restoreSources(ctx context.Context, in *inspection) error {
+	for i, m := range in.Mounts {
+		rest, found := strings.CutPrefix(m.Source, "/host_mnt/")
+		if !found {
+			continue
+		}
+		facts, err := e.allFacts(ctx)
+		if err != nil || !facts.Desktop {
+			return err
+		}
+		in.Mounts[i].Source = "/" + rest
+	}
+	return nil
 }
 
 func (in *inspection) limits() engine.Limits {

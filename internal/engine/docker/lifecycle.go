@@ -101,11 +101,14 @@ func (e *Engine) Stop(ctx context.Context, id string, grace time.Duration) error
 		return e.translate(ctx, err)
 	}
 	err := stop()
-	if err == nil || errors.Is(err, engine.ErrNotFound) {
+	if errors.Is(err, engine.ErrNotFound) {
 		return err
 	}
+	// This is needed after a success too. Docker answers while its listing still says
+	// "running" (moby/moby#50133), and an inspection waits until that has changed.
 	in, inspectErr := e.inspect(ctx, id)
 	switch {
+	case err == nil:
 	case errors.Is(inspectErr, engine.ErrNotFound):
 		return nil // it removed itself on stopping
 	case inspectErr != nil || state(in.State.Status) == engine.Running:

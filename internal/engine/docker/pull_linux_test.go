@@ -103,8 +103,9 @@ func TestPull(t *testing.T) {
 			}
 			done, total = d, t
 		}))
-		// Podman gives sizes once a second, and this pull is quicker.
-		if done != total || r.podman == "" && total != int64(len(layer)) {
+		// Podman and the containerd image store give sizes at intervals, and this pull can be quicker.
+		atIntervals := r.podman != "" || strings.Contains(r.env.CLI(r, "info", "--format", "{{.DriverStatus}}"), "containerd")
+		if done != total || total != int64(len(layer)) && !atIntervals {
 			r.Errorf("ended at %d of %d, want %d", done, total, len(layer))
 		}
 		_, err = e.Image(r.ctx, open+"/app")

@@ -118,6 +118,23 @@ func TestFacts(t *testing.T) {
 			info: `{"CgroupDriver": "none", "SecurityOptions": ["name=rootless"], ` + limits + `}`,
 			want: engine.Facts{Name: "Docker", Rootless: true},
 		},
+		"userns-remap": {
+			info: `{"SecurityOptions": ["name=seccomp,profile=builtin", "name=userns"]}`,
+			want: engine.Facts{Name: "Docker", Remapped: true},
+		},
+		"btrfs": {
+			info: `{"Driver": "btrfs"}`,
+			want: engine.Facts{Name: "Docker", DiskQuota: true},
+		},
+		"btrfs under the containerd image store": {
+			info: `{"Driver": "btrfs", "DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}`,
+			want: engine.Facts{Name: "Docker"},
+		},
+		"rootless Podman with no systemd session": {
+			info:   `{"CgroupDriver": "cgroupfs", ` + limits + `}`,
+			libpod: `{"host": {"cgroupVersion": "v2", "cgroupControllers": ["cpu", "memory", "pids"], "security": {"rootless": true}}}`,
+			want:   engine.Facts{Name: "Podman", Rootless: true},
+		},
 		"rootless Podman on cgroup v2": {
 			info:   `{"SwapLimit": false, "CpuCfsQuota": true}`,
 			libpod: `{"host": {"cgroupVersion": "v2", "cgroupControllers": ["memory", "pids"], "security": {"rootless": true, "selinuxEnabled": true}}}`,
@@ -156,6 +173,21 @@ func TestOnlyDefiniteFactsAreKept(t *testing.T) {
 	check(t, os.Chtimes(dir+"/sock", time.Unix(1, 0), time.Unix(1, 0))) // as if it had restarted
 	if fresh, _ := cpus(`{"NCPU": 5}`); first != 3 || cached != 3 || fresh != 5 {
 		t.Errorf("got %d, %d and %d CPUs", first, cached, fresh)
+	}
+}
+
+func TestSourcesAreTheHostsPathsOnDockerDesktop(t *testing.T) {
+	for system, want := range map[string]string{"Docker Desktop": "/Users/me/app", "Debian": "/host_mnt/Users/me/app"} {
+		s := &standIn{answers: map[string]string{
+			"info": `{"OperatingSystem": "` + system + `"}`,
+			"containers/c/json": `{"Mounts": [{"Type": "bind", "Source": "/host_mnt/Users/me/app", "Destination": "/a"},
+				{"Type": "bind", "Source": "/host_mnt2/x", "Destination": "/b"}]}`,
+		}}
+		c, err := s.dial(t).Find(t.Context(), "c")
+		check(t, err)
+		if c.Mounts[0].Source != want || c.Mounts[1].Source != "/host_mnt2/x" {
+			t.Errorf("on %s, found %+v", system, c.Mounts)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/http"
 
+	"github.com/docker/go-units"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
@@ -31,7 +32,7 @@ type cgroupLimits struct{ CPUQuota, Memory, MemorySwap, PIDs int64 }
 
 // Update implements [engine.Engine]. An allowance of swap is kept.
 func (e *Engine) Update(ctx context.Context, id string, limits engine.Limits) error {
-	facts, err := e.Facts(ctx)
+	facts, err := e.allFacts(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,36 +74,76 @@ func (e *Engine) Update(ctx context.Context, id string, limits engine.Limits) er
 		want.Memory, want.MemorySwap = limits.Memory, limits.Memory
 	}
 
-	if !e.forgetsUpdates() || state(in.State.Status) == engine.Running || state(in.State.Status) == engine.Paused {
+	live := state(in.State.Status) == engine.Running || state(in.State.Status) == engine.Paused
+	lessMemory := limits.Memory > 0 && (old.Memory == 0 || limits.Memory < old.Memory)
+	if live && lessMemory && facts.CgroupV2 {
+		if err := e.checkMemoryFits(ctx, in.ID, limits.Memory); err != nil {
+			return err
+		}
+	}
+	if live || !e.forgetsUpdates() {
 		err = e.setLimits(ctx, in.ID, want)
+	}
+	if err != nil && e.podman != "" && !e.forgetsUpdates() {
+		e.putBackLimits(ctx, in)
 	}
 	switch {
 	case says(err, "unable to set memory limit", "device or resource busy"):
-		return fmt.Errorf("the container is using more memory than the new limit; end what uses it, or stop the container first: %w", err)
+		return fmt.Errorf("the container is using more memory than the new limit; %s: %w", freeMemory, err)
 	case says(err, "not implemented", "conflicting options", "flag provided but not defined", "usage: runsc"):
 		return fmt.Errorf("%w: %v", engine.ErrUnsupported, err)
-	case says(err, "update --resources") && limits.Memory > 0 && (old.Memory == 0 || limits.Memory < old.Memory):
+	case says(err, "update --resources") && lessMemory:
 		// Podman does not pass the runtime's reason on.
-		return fmt.Errorf("the container may be using more memory than the new limit; end what uses it, or stop the container first: %w", err)
+		return fmt.Errorf("the container may be using more memory than the new limit; %s: %w", freeMemory, err)
 	case err != nil:
 		return err
 	}
 	return e.rememberLimits(ctx, in.ID, want)
 }
 
+const freeMemory = "end what uses it, or stop the container first"
+
+// checkMemoryFits refuses a limit that is below what a container is using. Cgroup v1
+// refuses one by itself, but v2 takes it and kills processes until the rest fit.
+func (e *Engine) checkMemoryFits(ctx context.Context, id string, limit int64) error {
+	var stats struct {
+		Memory struct {
+			Usage int64
+			Stats map[string]int64
+		} `json:"memory_stats"`
+	}
+	if err := e.call(ctx, http.MethodGet, e.compat()+"/containers/"+id+"/stats?stream=false&one-shot=true", nil, &stats); err != nil {
+		return fmt.Errorf("cannot tell how much memory the container is using: %w", err)
+	}
+	// The kernel drops these caches to make room. Podman does not list them, and has
+	// taken only the inactive files off its figure.
+	used := stats.Memory.Usage
+	for _, cache := range []string{"inactive_file", "active_file", "slab_reclaimable"} {
+		used -= stats.Memory.Stats[cache]
+	}
+	if used >= limit {
+		return fmt.Errorf("the container is using %s, which is more memory than the new limit; %s", units.BytesSize(float64(used)), freeMemory)
+	}
+	return nil
+}
+
+// putBackLimits follows a refused update. Podman saves new limits before it tries them,
+// so it would report them, and apply them at the next start.
+func (e *Engine) putBackLimits(ctx context.Context, in *inspection) {
+	ctx, cancel := linger(ctx)
+	defer cancel()
+	old := in.limits()
+	e.setLimits(ctx, in.ID, cgroupLimits{
+		CPUQuota:   cmp.Or(cpuQuota(old.CPUs), -1),
+		Memory:     cmp.Or(old.Memory, allMemory),
+		MemorySwap: cmp.Or(in.HostConfig.MemorySwap, -1),
+		PIDs:       cmp.Or(old.PIDs, -1),
+	})
+}
+
 func (e *Engine) setLimits(ctx context.Context, id string, l cgroupLimits) error {
-	if e.forgetsUpdates() { // it has only its own route
-		body := object{}
-		if l.CPUQuota != 0 {
-			body["cpu"] = object{"period": cpuPeriod, "quota": l.CPUQuota}
-		}
-		if l.Memory != 0 {
-			body["memory"] = object{"limit": l.Memory, "swap": l.MemorySwap}
-		}
-		if l.PIDs != 0 {
-			body["pids"] = object{"limit": l.PIDs}
-		}
-		return e.call(ctx, http.MethodPost, e.containerPath(id)+"/update", body, nil)
+	if e.forgetsUpdates() { // It has only its own route.
+		return e.setPodmanLimits(ctx, id, l)
 	}
 	r := container.Resources{CPUQuota: l.CPUQuota, Memory: l.Memory, MemorySwap: l.MemorySwap}
 	if l.CPUQuota != 0 {
@@ -112,7 +153,27 @@ func (e *Engine) setLimits(ctx context.Context, id string, l cgroupLimits) error
 		r.PidsLimit = &l.PIDs
 	}
 	_, err := e.api.ContainerUpdate(ctx, id, client.ContainerUpdateOptions{Resources: &r})
-	return e.translate(ctx, err)
+	err = e.translate(ctx, err)
+	if says(err, "healthcheck-timeout") {
+		// From 5.4, Podman finds fault with a health check that is turned off, unless
+		// the update turns it off again. Only its own route can say that.
+		return e.setPodmanLimits(ctx, id, l)
+	}
+	return err
+}
+
+func (e *Engine) setPodmanLimits(ctx context.Context, id string, l cgroupLimits) error {
+	body := object{"no_healthcheck": true}
+	if l.CPUQuota != 0 {
+		body["cpu"] = object{"period": cpuPeriod, "quota": l.CPUQuota}
+	}
+	if l.Memory != 0 {
+		body["memory"] = object{"limit": l.Memory, "swap": l.MemorySwap}
+	}
+	if l.PIDs != 0 {
+		body["pids"] = object{"limit": l.PIDs}
+	}
+	return e.call(ctx, http.MethodPost, e.containerPath(id)+"/update", body, nil)
 }
 
 // forgetsUpdates is true of Podman before 5.1. It changes a running

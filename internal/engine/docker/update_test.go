@@ -63,6 +63,28 @@ func TestUpdate(t *testing.T) {
 	})
 }
 
+func TestMemoryIsNotLoweredBelowWhatIsInUse(t *testing.T) {
+	onEach(t, func(r rig) {
+		if !r.facts.MemoryLimit {
+			r.Skip("the engine cannot limit memory")
+		}
+		spec := sleeper()
+		spec.Limits, spec.ShmSize = engine.Limits{Memory: 256 << 20}, 128<<20
+		id := r.start(spec)
+		r.sh(id, "head -c 100000000 /dev/zero >/dev/shm/held")
+		lower := engine.Limits{CPUs: 0.5, Memory: 64 << 20, PIDs: 50}
+		wantError(r, r.Update(r.ctx, id, lower), "more memory than the new limit")
+		if c := r.find(id); c.State != engine.Running || c.Limits != spec.Limits {
+			r.Errorf("after the refusal, the container is %s with %+v", c.State, c.Limits)
+		}
+		r.expect(id, inForce, fmt.Sprint(0, 256<<20, 256<<20, 0))
+
+		r.sh(id, "rm /dev/shm/held")
+		r.ok(r.Update(r.ctx, id, lower))
+		r.expect(id, inForce, fmt.Sprint(cpuQuota(0.5), 64<<20, 64<<20, 50))
+	})
+}
+
 func TestUpdateKeepsSwapAllowance(t *testing.T) {
 	onEach(t, func(r rig) {
 		if !r.facts.SwapLimit {
