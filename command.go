@@ -10,6 +10,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // A Command is something to run, and how. Together with its variables it may
@@ -103,13 +104,6 @@ const (
 	defaultMaxOutput = 1 << 20
 )
 
-func checkTimeout(d time.Duration) error {
-	if d < Unlimited {
-		return fmt.Errorf("the timeout %v is negative; give a positive one, or Unlimited", d)
-	}
-	return nil
-}
-
 // check finds what no shell could be given.
 func (c *Command) check() error {
 	if c.Script != "" && len(c.Argv) > 0 {
@@ -134,5 +128,5 @@ func (c *Command) check() error {
 	if c.MaxOutput < Unlimited || c.DetachAfter < 0 {
 		return errors.New("the command's MaxOutput or DetachAfter is negative")
 	}
-	return checkTimeout(c.Timeout)
+	return sandbox.CheckTimeout(c.Timeout)
 }

@@ -1,6 +1,9 @@
 package hutch
 
-import "time"
+import (
+	"log/slog"
+	"time"
+)
 
 // Config describes a sandbox. The zero value is a hardened throwaway sandbox
 // on the default image.
@@ -52,7 +55,8 @@ type Config struct {
 
 	// Network is NetworkOpen by default.
 	Network Network
-	// Egress says what a NetworkProxy sandbox may reach.
+	// Egress says what a NetworkProxy sandbox may reach. It does not close the
+	// network by itself. Stating any of its fields states them all.
 	Egress Egress
 
 	// Persist keeps /root and /workspace on the host, where they outlive the
@@ -64,7 +68,7 @@ type Config struct {
 	PersistDir string
 	// MountCWD mounts HostDir, by default the current directory, at
 	// /workspace. If a volume is there already, [Sandbox.HostDirMount] says
-	// where it went instead.
+	// where it went instead. HostDir does nothing without MountCWD.
 	MountCWD *bool
 	HostDir  string
 	// Volumes are written as for docker run -v: "~/data:/data:ro".
@@ -119,6 +123,10 @@ type Config struct {
 	// Progress, if set, hears about slow steps such as an image pull. Calls
 	// do not overlap.
 	Progress func(Progress)
+	// Logger, if set, hears what no call returns: containers that are made and
+	// replaced, connections that are made again, and failures in the background,
+	// such as a [Pool]'s. It never gets a command, its output or a secret.
+	Logger *slog.Logger
 }
 
 // Unlimited lifts a limit or a timeout.

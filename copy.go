@@ -25,7 +25,7 @@ func (s *Sandbox) CopyIn(ctx context.Context, src, dst string) error {
 		return err
 	}
 	var total int64
-	if s.config.Progress != nil {
+	if s.handle().Config().Progress != nil {
 		total = tree.Size(src)
 	}
 	req := wire.Request{Op: wire.OpUnpack, Path: wire.Text(dst), To: wire.Text(copyName(filepath.ToSlash(src)))}
@@ -57,7 +57,7 @@ func (s *Sandbox) CopyOut(ctx context.Context, src, dst string) error {
 		return err
 	}
 	var total int64
-	if s.config.Progress != nil {
+	if s.handle().Config().Progress != nil {
 		if info, err := s.Stat(ctx, src); err == nil && !info.IsDir() {
 			total = info.Size()
 		}
@@ -83,6 +83,6 @@ func (s *Sandbox) copyOptions(ctx context.Context, src string, total int64) tree
 	var done int64
 	return tree.Options{Context: ctx, Progress: func(n int64) {
 		done += n
-		s.manager.Progress("copying "+src, done, total)
+		s.handle().Progress("copying "+src, done, total)
 	}}
 }

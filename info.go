@@ -2,7 +2,6 @@ package hutch
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -25,7 +24,8 @@ type Info struct {
 	Created time.Time `json:"created"`
 	// Files says where the persistent files are, if it has any.
 	Files string `json:"files"`
-	// Details is set by Inspect.
+	// Details is set by Inspect alone. It is nil in what [List] and [GC] return,
+	// where reading one of its fields, such as info.Memory, panics.
 	*Details
 }
 
@@ -77,8 +77,7 @@ func briefInfos(entries []sandbox.Entry) []Info {
 	return infos
 }
 
-func inspect(ctx context.Context, m *sandbox.Manager) (Info, error) {
-	e, err := m.Inspect(ctx)
+func fullInfo(e sandbox.Entry, err error) (Info, error) {
 	if err != nil {
 		return Info{}, exported(err)
 	}

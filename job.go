@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // A Job is a command that runs with nobody waiting for it. It lasts as long as
@@ -46,7 +47,7 @@ func jobInfo(j wire.Job) JobInfo {
 	return info
 }
 
-var errBadReply = errors.New("the sandbox's reply makes no sense; hutch stop restarts it")
+var errBadReply = hint.With(errors.New("the sandbox's reply makes no sense; stop it, and it starts again"), hint.Stop)
 
 func onlyJob(reply *wire.Reply, err error) (JobInfo, error) {
 	if err != nil {

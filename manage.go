@@ -12,14 +12,11 @@ import (
 // use only what says which sandbox, profile, state directory and engine.
 
 func (c Config) manage(ctx context.Context, f func(*sandbox.Manager) error) error {
-	m, err := c.manager(ctx)
+	m, err := sandbox.Dial(ctx, sandbox.ConfigFrom(c))
 	if err != nil {
-		return err
+		return exported(err)
 	}
-	if err := c.dial(ctx, m); err != nil {
-		return err
-	}
-	defer m.Engine.Close()
+	defer m.Close()
 	return exported(f(m))
 }
 
@@ -44,7 +41,7 @@ func List(ctx context.Context, cfg Config) (infos []Info, err error) {
 // Inspect describes the sandbox that cfg names, without starting it.
 func Inspect(ctx context.Context, cfg Config) (info Info, err error) {
 	err = cfg.manageNamed(ctx, func(m *sandbox.Manager) (err error) {
-		info, err = inspect(ctx, m)
+		info, err = fullInfo(m.Inspect(ctx))
 		return err
 	})
 	return info, err
@@ -52,10 +49,7 @@ func Inspect(ctx context.Context, cfg Config) (info Info, err error) {
 
 // Inspect describes the sandbox.
 func (s *Sandbox) Inspect(ctx context.Context) (Info, error) {
-	if _, err := s.connect(ctx); err != nil {
-		return Info{}, err
-	}
-	return inspect(ctx, s.manager)
+	return fullInfo(s.handle().Inspect(ctx))
 }
 
 // Stop stops the sandbox that cfg names. Its processes end and what it had in
@@ -69,7 +63,7 @@ func Stop(ctx context.Context, cfg Config) error {
 // it had any.
 func Remove(ctx context.Context, cfg Config) (kept string, err error) {
 	err = cfg.manageNamed(ctx, func(m *sandbox.Manager) (err error) {
-		kept, err = cfg.remove(ctx, m, false)
+		kept, err = m.Remove(ctx, false)
 		return err
 	})
 	return kept, err
@@ -79,17 +73,9 @@ func Remove(ctx context.Context, cfg Config) (kept string, err error) {
 // If another sandbox shares them, they stay, and the error says so.
 func Purge(ctx context.Context, cfg Config) error {
 	return cfg.manageNamed(ctx, func(m *sandbox.Manager) error {
-		_, err := cfg.remove(ctx, m, true)
+		_, err := m.Remove(ctx, true)
 		return err
 	})
-}
-
-func (c Config) remove(ctx context.Context, m *sandbox.Manager, purge bool) (kept string, err error) {
-	want, err := Config{PersistDir: c.PersistDir, Defaults: Defaults{PersistDir: c.Defaults.PersistDir}}.want(m.Host)
-	if err != nil {
-		return "", err
-	}
-	return m.Remove(ctx, want, purge)
 }
 
 // GCOptions vary [GC].

@@ -29,7 +29,13 @@ func NewPool(ctx context.Context, cfg Config, size int) (*Pool, error) {
 	filling, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	p := &Pool{config: cfg, ready: warm.New(ctx, warm.Options[*Sandbox]{
-		Size: size, Discard: (*Sandbox).Close, Fresh: (*Sandbox).connected, Failed: fail,
+		Size: size, Discard: (*Sandbox).Close, Fresh: (*Sandbox).connected,
+		Failed: func(err error) {
+			if cfg.Logger != nil {
+				cfg.Logger.Error("cannot fill the pool", "error", err)
+			}
+			fail(err)
+		},
 		Make: func(ctx context.Context) (*Sandbox, error) {
 			s, err := Open(ctx, cfg)
 			if err != nil {
@@ -77,15 +83,9 @@ func (p *Pool) Close() error {
 func (s *Sandbox) warmUp(ctx context.Context) error {
 	res, err := s.Exec(ctx, Command{Script: ":", Timeout: defaultTimeout})
 	if err == nil {
-		s.mu.Lock()
-		s.notices = res.Notices // they are for whoever gets the sandbox
-		s.mu.Unlock()
+		s.notify(res.Notices) // they are for whoever gets the sandbox
 	}
 	return err
 }
 
-func (s *Sandbox) connected() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.box.Link.Alive()
-}
+func (s *Sandbox) connected() bool { return s.handle().Conn().Link.Alive() }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/sandbox"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/capture"
 )
@@ -51,13 +52,13 @@ func (s *Session) Run(ctx context.Context, script string) (*Result, error) {
 func (s *Session) Exec(ctx context.Context, cmd Command) (*Result, error) {
 	started := time.Now()
 	if cmd.Timeout == 0 && cmd.Terminal == nil && cmd.DetachAfter == 0 {
-		cmd.Timeout = cmp.Or(s.sandbox.config.Timeout, defaultTimeout)
+		cmd.Timeout = cmp.Or(s.sandbox.handle().Config().Timeout, defaultTimeout)
 	}
-	box, req, err := s.prepare(ctx, &cmd)
+	conn, req, err := s.prepare(ctx, &cmd)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := box.Link.OpenContext(ctx, wire.Request{Op: wire.OpRun, Command: req})
+	stream, err := conn.Link.OpenContext(ctx, wire.Request{Op: wire.OpRun, Command: req})
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +132,7 @@ func (s *Session) Exec(ctx context.Context, cmd Command) (*Result, error) {
 // stops waiting. The agent may have replaced it.
 const guestPatience = time.Minute
 
-var errSilent = errors.New("the sandbox did not end the command at its timeout; hutch stop restarts it")
+var errSilent = hint.With(errors.New("the sandbox did not end the command at its timeout; stop it, and it starts again"), hint.Stop)
 
 func interrupt(stream *wire.Stream) {
 	stream.Interrupt()
@@ -144,9 +145,7 @@ func interrupt(stream *wire.Stream) {
 
 // cutShort is the error for a command whose end never came.
 func (s *Sandbox) cutShort(cause error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
+	if s.handle().Closed() {
 		return ErrClosed
 	}
 	if !errors.Is(cause, ErrLost) {
@@ -156,11 +155,11 @@ func (s *Sandbox) cutShort(cause error) error {
 }
 
 // prepare checks a command, and connects for it.
-func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Box, *wire.Command, error) {
-	if err := cmp.Or(cmd.check(), checkName("session", s.name)); err != nil {
+func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Conn, *wire.Command, error) {
+	if err := cmp.Or(cmd.check(), sandbox.CheckName("session", s.name)); err != nil {
 		return nil, nil, err
 	}
-	box, err := s.sandbox.connect(ctx)
+	conn, err := s.sandbox.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -168,7 +167,7 @@ func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Box, *wir
 		Session: wire.Text(s.name), Script: wire.Text(cmd.Script), Dir: wire.Text(cmd.Dir), User: cmd.User,
 		Stdin: cmd.Stdin != nil, Merge: cmd.MergeOutput, Timeout: max(cmd.Timeout, 0), DetachAfter: cmd.DetachAfter,
 	}
-	if req.Env, req.Unset, err = s.sandbox.overlay(ctx, box, cmd.Env); err != nil {
+	if req.Env, req.Unset, err = s.sandbox.handle().CommandEnv(ctx, conn, cmd.Env); err != nil {
 		return nil, nil, err
 	}
 	for _, arg := range cmd.Argv {
@@ -181,7 +180,7 @@ func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Box, *wir
 		req.Terminal = t.Size.wire()
 		req.Env["TERM"] = cmp.Or(wire.Text(t.Type), req.Env["TERM"], "xterm-256color")
 	}
-	return box, req, nil
+	return conn, req, nil
 }
 
 // sendStdin never passes a failed read off as the end of the input.

@@ -2,11 +2,9 @@ package hutch
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/sandbox"
-	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // A Snapshot is a saved sandbox: its container's layer, /root, /workspace and
@@ -36,14 +34,7 @@ func snapshotInfo(s *sandbox.Snapshot) Snapshot {
 // Snapshot saves the sandbox, which runs on. A name is optional, and can be
 // used in place of the id.
 func (s *Sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
-	if err := checkName("snapshot", name); err != nil {
-		return Snapshot{}, err
-	}
-	box, err := s.connect(ctx)
-	if err != nil {
-		return Snapshot{}, err
-	}
-	saved, err := s.manager.Snapshot(ctx, box, name)
+	saved, err := s.handle().Snapshot(ctx, name)
 	if err != nil {
 		return Snapshot{}, exported(err)
 	}
@@ -53,43 +44,20 @@ func (s *Sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 // Restore takes the sandbox back to a snapshot, given by id or name. All that
 // has changed since is lost. The sandbox keeps its settings, but for the image.
 func (s *Sandbox) Restore(ctx context.Context, snapshot string) error {
-	if snapshot == "" {
-		return fmt.Errorf("the snapshot with no name was %w; give an id or a name", ErrNotFound)
-	}
-	release, err := s.takeTurn(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	want := again(s.box)
-	want.Recreate, want.Snapshot = true, snapshot
-	return s.reopen(ctx, want)
+	return exported(s.handle().Restore(ctx, snapshot))
 }
 
 // Fork opens a copy of the sandbox, with the same settings and what a snapshot
 // would hold. With an empty name the copy is a throwaway. If the name is in
 // use, the error is [io/fs.ErrExist].
 func (s *Sandbox) Fork(ctx context.Context, name string) (*Sandbox, error) {
-	if err := checkName("sandbox", name); err != nil {
-		return nil, err
-	}
-	saved, err := s.Snapshot(ctx, "")
-	if err != nil {
-		return nil, err
-	}
-	defer s.manager.RemoveSnapshot(ctx, saved.ID)
-	c := s.config
-	c.Defaults.PersistDir = ""
-	return open(link.WithCarrier(ctx, s.manager.Carrier), Config{
-		Name: name, Snapshot: saved.ID, Profile: c.Profile, SharedKey: c.SharedKey, Defaults: c.Defaults,
-		Timeout: c.Timeout, ForwardEnv: c.ForwardEnv, PassthroughEnv: c.PassthroughEnv, EnvFile: s.manager.EnvFile,
-		Endpoint: s.manager.Engine.Endpoint(), Home: c.Home, Guest: c.Guest, Progress: c.Progress,
-	}, true)
+	fork, err := s.handle().Fork(ctx, name)
+	return (*Sandbox)(fork), exported(err)
 }
 
 // Snapshots lists the snapshots of cfg's profile, oldest first.
 func Snapshots(ctx context.Context, cfg Config) ([]Snapshot, error) {
-	m, err := cfg.manager(ctx)
+	m, err := sandbox.Locate(sandbox.ConfigFrom(cfg))
 	if err != nil {
 		return nil, err
 	}

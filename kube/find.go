@@ -71,7 +71,7 @@ func (r *record) container(state engine.State) engine.Container {
 	s, _ := r.shape()
 	c := engine.Container{
 		ID: cmp.Or(r.id(), r.Metadata.Name), Name: r.Metadata.Name, State: state, Created: r.Metadata.CreationTimestamp,
-		Labels: map[string]string{}, Note: r.Data["note"], Image: s.Image,
+		Labels: map[string]string{}, Annotation: r.Data["note"], Image: s.Image,
 		Limits: engine.Limits{CPUs: s.CPUs, Memory: s.Memory}, Disk: s.Disk, ShmSize: s.ShmSize, Runtime: s.Runtime,
 	}
 	if s.Closed {
@@ -161,7 +161,7 @@ next:
 	return found, nil
 }
 
-func (c *cluster) ListNoted(ctx context.Context, labels map[string]string) ([]engine.Container, error) {
+func (c *cluster) ListAnnotated(ctx context.Context, labels map[string]string) ([]engine.Container, error) {
 	return c.List(ctx, labels)
 }
 

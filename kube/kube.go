@@ -14,7 +14,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -24,25 +23,66 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	enginedial "github.com/hutch-sandbox/hutch/internal/engine/dial"
 )
 
-func init() { engine.DialCluster = dial }
+// The blank import is this package's whole API, so it registers as a
+// database/sql driver does.
+func init() {
+	enginedial.Register(enginedial.Driver{Names: []string{"kubernetes", "k8s"}, Scheme: scheme, Traits: traits, Dial: dial})
+}
+
+// scheme starts the endpoint of a cluster.
+const scheme = "kubernetes:"
+
+const noHostFiles = "where a pod cannot see this machine's files; leave it out, and copy the files in"
+
+var traits = engine.Traits{
+	Name: "Kubernetes", NoHostPaths: true, SharedNames: true, StopLosesLayer: true, StreamsDrop: true,
+	Settings: []string{
+		"image", "workdir", "idle_timeout", "cpus", "memory", "disk", "shm_size", "network", "persist", "volumes", "env", "runtime",
+	},
+	Refusals: map[string]string{
+		"mount_cwd":        noHostFiles,
+		"credential_files": noHostFiles,
+		"read_only_dirs":   noHostFiles,
+		"persist_dir":      "where the files are kept on a volume claim; leave it out",
+		"host_user":        "where no file is this machine's; leave it out",
+		"snap_compat":      "which is not Docker's snap; leave it out",
+		"extra_args":       "which takes no docker run flags; leave them out",
+		"pids":             "where that limit is the node's podPidsLimit; leave it out",
+	},
+	RefuseMount: func(m engine.Mount) string {
+		if m.Kind == engine.Bind {
+			return noHostFiles
+		} else if len(m.Options) > 0 {
+			return "where the only option is ro; leave the others out"
+		}
+		return ""
+	},
+	DescribeVolumes: func(prefix string) string { return "the volume claim " + prefix },
+}
 
 // A cluster is one namespace as an engine. What the engine calls a container
 // is a [record], with a pod for as long as it runs.
 type cluster struct {
 	*client
-	settings engine.ClusterSettings
+	settings engine.Kubernetes
 	waiting  func(reason string)
 }
 
-var _ engine.Cluster = (*cluster)(nil)
+var _ interface {
+	engine.Engine
+	engine.Booter
+	engine.Shared
+	engine.Annotator
+} = (*cluster)(nil)
 
 // dial makes no request, so that opening a running sandbox makes few.
-func dial(_ context.Context, o engine.ClusterOptions) (engine.Engine, error) {
-	s := o.ClusterSettings
+func dial(_ context.Context, o engine.Options) (engine.Engine, error) {
+	s := o.Kubernetes
 	if o.Endpoint != "" {
-		query, ok := strings.CutPrefix(o.Endpoint, engine.ClusterScheme)
+		query, ok := strings.CutPrefix(o.Endpoint, scheme)
 		place, err := url.ParseQuery(query)
 		if !ok || err != nil {
 			return nil, errors.New("the endpoint is not a cluster's; leave it out, and set kubernetes.context")
@@ -70,7 +110,7 @@ func dial(_ context.Context, o engine.ClusterOptions) (engine.Engine, error) {
 }
 
 // load finds the cluster as kubectl does.
-func load(s engine.ClusterSettings) (*client, error) {
+func load(s engine.Kubernetes) (*client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.MigrationRules, rules.WarnIfAllMissing = nil, false
 	if files := filepath.SplitList(s.Kubeconfig); len(files) == 1 {
@@ -105,7 +145,7 @@ func load(s engine.ClusterSettings) (*client, error) {
 		place.Set("kubeconfig", strings.Join(files, string(filepath.ListSeparator)))
 		place.Set("context", cmp.Or(s.Context, raw.CurrentContext))
 	}
-	c.endpoint = engine.ClusterScheme + place.Encode()
+	c.endpoint = scheme + place.Encode()
 	config.UserAgent = "hutch"
 	if config.ExecProvider != nil {
 		config.ExecProvider.StdinUnavailable = true // it may be a command's, or MCP's
@@ -119,36 +159,13 @@ func load(s engine.ClusterSettings) (*client, error) {
 
 func (c *cluster) Endpoint() string { return c.endpoint }
 
-// Close leaves the connection, which client-go shares within the process.
-func (c *cluster) Close() error { return nil }
+// CloseIdle leaves the connection, which client-go shares within the process
+// and checks by itself.
+func (c *cluster) CloseIdle() {}
 
 func (c *cluster) Facts(context.Context) (engine.Facts, error) {
-	return engine.Facts{Name: "Kubernetes", Remote: true, CPULimit: true, MemoryLimit: true, SwapLimit: true, DiskQuota: true}, nil
-}
-
-// Image is a blank, because the API tells nothing of images. See [cluster.Boot].
-func (c *cluster) Image(context.Context, string) (*engine.Image, error) {
-	return &engine.Image{OS: "linux", Arch: "amd64"}, nil
-}
-
-// Pull is left to the node.
-func (c *cluster) Pull(context.Context, string, string, func(done, total int64)) error { return nil }
-
-func (c *cluster) ImageRefs(context.Context, string) ([]string, error) { return nil, nil }
-func (c *cluster) RemoveImage(context.Context, string) error           { return nil }
-
-func (c *cluster) Import(context.Context, string, io.Reader) error { return cannot("make an image") }
-func (c *cluster) Commit(context.Context, string, string) error    { return cannot("take a snapshot") }
-func (c *cluster) Pause(context.Context, string) error             { return cannot("pause a pod") }
-
-func (c *cluster) Update(context.Context, string, engine.Limits) error {
-	return cannot("change a pod's limits")
-}
-
-// cannot is an error that says what Kubernetes does not do.
-type cannot string
-
-func (e cannot) Error() string { return "Kubernetes cannot " + string(e) }
-func (e cannot) Is(target error) bool {
-	return target == engine.ErrUnsupported || target == errors.ErrUnsupported
+	return engine.Facts{
+		Name: "Kubernetes", Remote: true, CPULimit: true, MemoryLimit: true, SwapLimit: true, DiskQuota: true,
+		NoPIDsLimit: "a pod has no pids limit but its node's podPidsLimit",
+	}, nil
 }

@@ -72,12 +72,12 @@ func TestNoCluster(t *testing.T) {
 
 func TestEndpointOutlivesTheDefaults(t *testing.T) {
 	t.Setenv("KUBECONFIG", deadCluster(t))
-	first, err := dial(t.Context(), engine.ClusterOptions{})
+	first, err := dial(t.Context(), engine.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("KUBECONFIG", deadCluster(t))
-	second, err := dial(t.Context(), engine.ClusterOptions{Endpoint: first.Endpoint()})
+	second, err := dial(t.Context(), engine.Options{Endpoint: first.Endpoint()})
 	if err != nil {
 		t.Fatal(err)
 	}

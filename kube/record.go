@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // The labels of hutch's objects.
@@ -42,7 +43,7 @@ func (r *record) shape() (s shape, err error) {
 	if r.Data["version"] != recordVersion {
 		return s, fmt.Errorf("the ConfigMap %s is not one that this hutch can read; upgrade hutch, or delete it", r.Metadata.Name)
 	} else if err := json.Unmarshal([]byte(r.Data["shape"]), &s); err != nil {
-		return s, fmt.Errorf("the ConfigMap %s is damaged; hutch rm removes the sandbox and keeps its files", r.Metadata.Name)
+		return s, hint.With(fmt.Errorf("the ConfigMap %s is damaged; remove the sandbox, which keeps its files", r.Metadata.Name), hint.Remove)
 	}
 	return s, nil
 }
@@ -120,14 +121,14 @@ func (c *cluster) Relabel(ctx context.Context, id string, labels map[string]stri
 	return c.amend(ctx, id, data)
 }
 
-func (c *cluster) SetNote(ctx context.Context, id, note string) error {
-	if len(note) > engine.MaxNote {
-		return fmt.Errorf("a note of %d bytes is over the limit of %d", len(note), engine.MaxNote)
+func (c *cluster) SetAnnotation(ctx context.Context, id, annotation string) error {
+	if len(annotation) > engine.MaxAnnotation {
+		return fmt.Errorf("an annotation of %d bytes is over the limit of %d", len(annotation), engine.MaxAnnotation)
 	}
-	return c.amend(ctx, id, map[string]string{"note": note})
+	return c.amend(ctx, id, map[string]string{"note": annotation})
 }
 
-func (c *cluster) Note(ctx context.Context, id string) (string, error) {
+func (c *cluster) Annotation(ctx context.Context, id string) (string, error) {
 	r, err := c.record(ctx, id)
 	if err != nil {
 		return "", err

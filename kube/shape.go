@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -64,7 +65,7 @@ func (c *cluster) shapeOf(spec engine.Spec) (shape, error) {
 	for _, from := range spec.Mounts {
 		m := mount{Kind: from.Kind, Target: from.Target, ReadOnly: from.ReadOnly}
 		if from.Kind == engine.Bind {
-			return s, cannot("mount this machine's " + from.Source)
+			return s, fmt.Errorf("%w: Kubernetes cannot %s", errors.ErrUnsupported, "mount this machine's "+from.Source)
 		} else if m.Claim, m.Dir = claimOf(from.Source); m.Dir != "" {
 			s.Own = m.Claim
 		}

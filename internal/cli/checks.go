@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // A check is one finding of doctor or egress status.
@@ -26,7 +28,7 @@ func (l *checklist) warn(name string, notices ...string) {
 }
 
 func (l *checklist) fail(name string, err error, remedy string) {
-	*l = append(*l, check{name, "failed", err.Error(), remedy})
+	*l = append(*l, check{name, "failed", hint.Explain(err), remedy})
 }
 
 // record passes or fails a check by err, and reports whether it passed.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/config"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // A status is an error that has nothing to add to its exit status.
@@ -86,7 +87,7 @@ func (a *app) fail(ctx context.Context, err error) (status, problem) {
 	if ctx.Err() != nil {
 		return statusInterrupted, problem{Error: "interrupted"}
 	}
-	a.say(err.Error())
+	a.say(hint.Explain(err))
 	return statusFailure, describeProblem(err)
 }
 

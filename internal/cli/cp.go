@@ -82,7 +82,7 @@ func (a *app) copyIn(ctx context.Context, src, dst string) error {
 	if err != nil {
 		return err
 	}
-	return a.visit(ctx, cfg, func(box *hutch.Sandbox) error {
+	return a.withoutCommands(ctx, cfg, func(box *hutch.Sandbox) error {
 		if src == "-" {
 			return a.copyFailure("into", box.WriteFile(ctx, dst, stdin(ctx)))
 		}
@@ -91,7 +91,7 @@ func (a *app) copyIn(ctx context.Context, src, dst string) error {
 }
 
 func (a *app) copyOut(ctx context.Context, src, dst string) error {
-	return a.visitExisting(ctx, func(box *hutch.Sandbox) error {
+	return a.withExisting(ctx, func(box *hutch.Sandbox) error {
 		if dst != "-" {
 			return a.copyFailure("out of", box.CopyOut(ctx, src, dst))
 		}

@@ -61,7 +61,7 @@ func (a *app) forward(ctx context.Context, args []string) error {
 		defer l.Close()
 		listeners[i], ports[i] = l, remote
 	}
-	return a.visitExisting(ctx, func(box *hutch.Sandbox) error {
+	return a.withExisting(ctx, func(box *hutch.Sandbox) error {
 		for i, l := range listeners {
 			if err := printLine("%s -> %d", l.Addr().String(), ports[i]); err != nil {
 				return err

@@ -18,14 +18,14 @@ func (a *app) listJobs(ctx context.Context) (jobs []hutch.JobInfo, err error) {
 	if err != nil || info.State == "stopped" {
 		return nil, err
 	}
-	err = a.visit(ctx, cfg, func(box *hutch.Sandbox) (err error) {
+	err = a.withoutCommands(ctx, cfg, func(box *hutch.Sandbox) (err error) {
 		jobs, err = box.Jobs(ctx)
 		return err
 	})
 	return jobs, err
 }
 
-// withJobs is visitExisting for a sandbox that must not have stopped.
+// withJobs is withExisting for a sandbox that must not have stopped.
 func (a *app) withJobs(ctx context.Context, f func(*hutch.Sandbox) error) error {
 	cfg, info, err := a.existing(ctx, a.sandboxName())
 	if err != nil {
@@ -33,7 +33,7 @@ func (a *app) withJobs(ctx context.Context, f func(*hutch.Sandbox) error) error 
 	} else if info.State == "stopped" {
 		return fmt.Errorf("the sandbox %q has stopped, and its jobs and their logs went with it; hutch exec --detach starts a new one", cfg.Name)
 	}
-	return a.visit(ctx, cfg, f)
+	return a.withoutCommands(ctx, cfg, f)
 }
 
 // onJob makes cmd act on the job that its first argument names.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/mcp"
 )
 
@@ -51,7 +54,7 @@ and the config file set.`,
 				return err
 			}
 			cfg.Timeout = cmp.Or(timeout, cfg.Timeout)
-			return mcp.Serve(cmd.Context(), mcp.Options{Config: cfg, Session: session, Version: version(), Notices: a.takeHeld()})
+			return mcp.Serve(cmd.Context(), mcp.Options{Config: cfg, Open: openWithHints, Session: session, Version: version(), Notices: a.takeHeld()})
 		},
 	}
 	a.nameFlag(cmd, "the sandbox's `NAME` (default \"default\"; with --mount-cwd, one for each directory)")
@@ -60,6 +63,15 @@ and the config file set.`,
 	durationFlag(cmd, &timeout, "timeout", "the `DURATION` after which a command becomes a job; at most 50s (default 30s)")
 	a.settingsFlags(cmd, true)
 	return cmd
+}
+
+// openWithHints puts the hint into the text of an error, for the model to pass on.
+func openWithHints(ctx context.Context, cfg hutch.Config) (*hutch.Sandbox, error) {
+	box, err := hutch.Open(ctx, cfg)
+	if err != nil {
+		return nil, errors.New(hint.Explain(err))
+	}
+	return box, nil
 }
 
 // projectName names the sandbox that mounts dir, by default the current one. One

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/config"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // hiddenNameFlag is for a command that takes names as arguments, since habit
@@ -64,9 +65,10 @@ func (a *app) each(ctx context.Context, items []string, f func(string) error) (r
 		} else if err == nil || stdoutClosed(err) {
 			continue
 		}
-		if result = statusFailure; err.Error() != said {
-			said = err.Error()
-			a.say(said)
+		result = statusFailure
+		if text := hint.Explain(err); text != said {
+			said = text
+			a.say(text)
 		}
 	}
 	return result

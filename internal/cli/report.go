@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // A report is what --json prints for a command, whether or not it could be run.
@@ -36,11 +38,11 @@ type problem struct {
 }
 
 func describeProblem(err error) problem {
-	p := problem{Error: err.Error()}
+	p := problem{Error: hint.Explain(err)}
 	switch {
 	case errors.Is(err, hutch.ErrLost):
 		p.Kind = "lost"
-	case errors.As(err, new(*hutch.EngineError)):
+	case errors.As(err, new(*engine.UnavailableError)):
 		p.Kind = "engine"
 	case errors.Is(err, hutch.ErrChanged):
 		p.Kind = "changed"

@@ -7,7 +7,7 @@ import (
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/cli/keeper"
 	"github.com/hutch-sandbox/hutch/internal/config"
-	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // locate returns settings that serve to find, list or remove sandboxes.
@@ -64,12 +64,19 @@ func asItIs(c hutch.Config) hutch.Config {
 
 // within opens a sandbox for the length of f, and passes on its notices.
 func (a *app) within(ctx context.Context, cfg hutch.Config, f func(*hutch.Sandbox) error) error {
-	cfg.Progress = a.progress.report
-	box, err := hutch.Open(keeper.With(ctx, func(text string) { a.notify(text) }), cfg)
+	return a.use(ctx, sandbox.ConfigFrom(cfg), f)
+}
+
+// use is within for a config that has the options of a front end.
+func (a *app) use(ctx context.Context, c sandbox.Config, f func(*hutch.Sandbox) error) error {
+	c.Progress = func(p sandbox.Progress) { a.progress.report(hutch.Progress(p)) }
+	c.Relay = keeper.Relay(c.NoCommands, func(text string) { a.notify(text) })
+	handle, err := sandbox.Open(ctx, c)
 	a.progress.stop()
 	if err != nil {
 		return err
 	}
+	box := (*hutch.Sandbox)(handle)
 	a.notify(box.Notices()...)
 	err = f(box)
 	a.progress.stop()
@@ -81,16 +88,18 @@ func (a *app) within(ctx context.Context, cfg hutch.Config, f func(*hutch.Sandbo
 	return err
 }
 
-// visit is within for work that starts no command.
-func (a *app) visit(ctx context.Context, cfg hutch.Config, f func(*hutch.Sandbox) error) error {
-	return a.within(link.Visit(ctx), cfg, f)
+// withoutCommands is within for work that starts no command.
+func (a *app) withoutCommands(ctx context.Context, cfg hutch.Config, f func(*hutch.Sandbox) error) error {
+	c := sandbox.ConfigFrom(cfg)
+	c.NoCommands = true
+	return a.use(ctx, c, f)
 }
 
-// visitExisting visits the sandbox that -n names. It makes none.
-func (a *app) visitExisting(ctx context.Context, f func(*hutch.Sandbox) error) error {
+// withExisting is withoutCommands for the sandbox that -n names. It makes none.
+func (a *app) withExisting(ctx context.Context, f func(*hutch.Sandbox) error) error {
 	cfg, _, err := a.existing(ctx, a.sandboxName())
 	if err != nil {
 		return err
 	}
-	return a.visit(ctx, cfg, f)
+	return a.withoutCommands(ctx, cfg, f)
 }

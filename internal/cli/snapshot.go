@@ -31,7 +31,7 @@ your own mounts are not saved.`,
 		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.visitExisting(cmd.Context(), func(box *hutch.Sandbox) error {
+			return a.withExisting(cmd.Context(), func(box *hutch.Sandbox) error {
 				saved, err := box.Snapshot(cmd.Context(), cmp.Or(args...))
 				if a.progress.stop(); err != nil {
 					return err
@@ -162,7 +162,7 @@ func (a *app) forkCommand() *cobra.Command {
 			if args[0] == "" {
 				return errors.New("the new sandbox's name cannot be empty")
 			}
-			return a.visitExisting(cmd.Context(), func(box *hutch.Sandbox) error {
+			return a.withExisting(cmd.Context(), func(box *hutch.Sandbox) error {
 				fork, err := box.Fork(cmd.Context(), args[0])
 				if a.progress.stop(); err != nil {
 					return err

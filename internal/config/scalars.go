@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/engine/dial"
 )
 
 // ParseSize reads a size such as "512m" or "1.5 GiB". Units are powers of 1024,
@@ -132,15 +133,10 @@ func ParseNetwork(text string) (hutch.Network, error) {
 }
 
 func parseEngine(text string) (string, error) {
-	switch name := clean(text); name {
-	case "docker", "podman":
-		return name, nil
-	case "auto":
+	if clean(text) == "auto" {
 		return "", nil
-	case "kubernetes", "k8s":
-		return "kubernetes", nil
 	}
-	return "", fmt.Errorf("%.40q is not an engine; write docker, podman or kubernetes", text)
+	return dial.ParseName(text)
 }
 
 func clean(text string) string { return strings.ToLower(strings.TrimSpace(text)) }

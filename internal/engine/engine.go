@@ -1,4 +1,6 @@
-// Package engine says what hutch needs from a container engine.
+// Package engine says what hutch needs from a container engine: the core that
+// every engine has, and the abilities that only some have. Package dial has the
+// list of engines.
 package engine
 
 import (
@@ -34,54 +36,23 @@ type Engine interface {
 	// an error that holds the start of its stderr if it wrote any. Close ends
 	// the program's stdin and unblocks Read and Write.
 	Connect(ctx context.Context, id, user string, argv []string) (io.ReadWriteCloser, error)
-	// Update changes a container's limits in place, up or down. A zero lifts
-	// the limit. It can return ErrUnsupported, and has then changed nothing.
-	Update(ctx context.Context, id string, limits Limits) error
+	// Rename gives a container another name. A name that is taken is an ErrConflict.
 	Rename(ctx context.Context, id, name string) error
 	// Logs returns the last few kilobytes that the main process printed.
 	Logs(ctx context.Context, id string) (string, error)
-	// Pause freezes a running container's processes until Start. One that is
-	// paused already is no error. It can return ErrUnsupported.
-	Pause(ctx context.Context, id string) error
 	// Stop kills the container if it has not ended within grace.
 	Stop(ctx context.Context, id string, grace time.Duration) error
 	// Remove deletes a container and its anonymous volumes, and returns once
 	// it is gone. One that was gone or going already is no error. Without
 	// force, a running container is an ErrConflict.
 	Remove(ctx context.Context, id string, force bool) error
-
-	// SetNote keeps a text of at most MaxNote bytes with a container, in place
-	// of the last. Every client of the engine can read it, the container can
-	// neither read nor change it, and it goes when the container does. The
-	// note methods take a container's ID, and can return ErrNotFound.
-	SetNote(ctx context.Context, id, note string) error
-	// Note returns a container's note, or "" if it has none.
-	Note(ctx context.Context, id string) (string, error)
-	// ListNoted is List with Note filled in too.
-	ListNoted(ctx context.Context, labels map[string]string) ([]Container, error)
-
-	// Image describes a local image, or returns ErrNotFound.
-	Image(ctx context.Context, ref string) (*Image, error)
-	// Pull fetches an image with the user's registry credentials. platform and
-	// progress may be empty. progress counts the bytes of all layers.
-	Pull(ctx context.Context, ref, platform string, progress func(done, total int64)) error
-	// Import makes an image from a tar archive of a root file system.
-	Import(ctx context.Context, ref string, rootfs io.Reader) error
-	// Commit saves a container's layer as an image, pausing it meanwhile.
-	Commit(ctx context.Context, id, ref string) error
-	// ImageRefs lists the local "repository:tag" names in one repository.
-	ImageRefs(ctx context.Context, repository string) ([]string, error)
-	// RemoveImage never forces: an image in use is an ErrConflict. A missing
-	// one is no error.
-	RemoveImage(ctx context.Context, ref string) error
 	// RemoveVolume deletes a named volume. A missing one is no error.
 	RemoveVolume(ctx context.Context, name string) error
 
-	Close() error
+	// CloseIdle drops the connections that are kept for later requests. Streams
+	// from Connect stay open, and a later request makes a new connection.
+	CloseIdle()
 }
-
-// MaxNote is the size of the longest note, in bytes.
-const MaxNote = 64 << 10
 
 // The conditions that callers act on. Test for them with errors.Is.
 var (
@@ -89,13 +60,13 @@ var (
 	ErrConflict = errors.New("in use")
 	ErrNoSource = errors.New("the engine cannot see a mount's source")
 	ErrNoQuota  = errors.New("the engine's storage has no disk quotas")
-	// ErrUnsupported is a change that takes a new container.
+	// ErrUnsupported is an ability that the engine has, but cannot use here.
 	ErrUnsupported = errors.New("the engine cannot make this change in place")
 )
 
 // Facts is what an engine says about itself.
 type Facts struct {
-	Name     string // "Docker", "Podman" or "Kubernetes"
+	Name     string // for messages, such as "Docker"
 	Version  string
 	Arch     string // as in GOARCH
 	CPUs     int
@@ -106,9 +77,14 @@ type Facts struct {
 	Snap     bool // installed as a snap
 	Remote   bool // reached over ssh or from another machine, so host paths mean nothing to it
 	Runtimes []string
+	// LowPortsClosed says that only root may listen below port 1024 unless a
+	// sysctl says otherwise.
+	LowPortsClosed bool
 
 	// Which limits it can enforce. DiskQuota means that one is worth trying.
 	CPULimit, MemoryLimit, SwapLimit, PIDsLimit, DiskQuota bool
+	// NoPIDsLimit, if set, explains a false PIDsLimit that no cgroup would mend.
+	NoPIDsLimit string
 }
 
 // Image is the part of an image's configuration that shapes a sandbox.
@@ -145,7 +121,7 @@ type Container struct {
 	ExitCode        int
 	OOMKilled       bool
 	ImageID         string // as in Image.ID; Image is the name that it was made from
-	Note            string // see Engine.ListNoted
+	Annotation      string // see Annotator
 
 	Limits  Limits
 	Disk    int64

@@ -65,8 +65,8 @@ func packAll(ctx context.Context, l *link.Link, r *Record, dir string) (archives
 // unpackAll puts archives back, in place of what is there if clear is set. It
 // never writes into a mount of the user's, and returns the archives that have
 // files for one.
-func unpackAll(ctx context.Context, box *Box, dir string, archives []Archive, clear bool) (covered []Archive, err error) {
-	r := box.Record
+func unpackAll(ctx context.Context, conn *Conn, dir string, archives []Archive, clear bool) (covered []Archive, err error) {
+	r := conn.Record
 	for _, a := range archives {
 		own, skip := slices.Contains(r.Own, a.Target), r.inner(a.Target)
 		if !own && r.mounted(a.Target) {
@@ -79,7 +79,7 @@ func unpackAll(ctx context.Context, box *Box, dir string, archives []Archive, cl
 			covered = append(covered, a)
 		}
 		req := wire.Request{Op: wire.OpUnpack, Path: wire.Text(a.Target + "/"), To: ".", System: true, Clear: clear && own, Skip: skip}
-		if err := box.Link.Upload(ctx, req, func(w io.Writer) error { return a.copyTo(w, dir) }); err != nil {
+		if err := conn.Link.Upload(ctx, req, func(w io.Writer) error { return a.copyTo(w, dir) }); err != nil {
 			return nil, fmt.Errorf("cannot fill %s: %w", a.Target, err)
 		}
 	}

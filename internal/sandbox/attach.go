@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
@@ -14,77 +15,89 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
+// A Conn is a connection to a running container whose guest has answered.
+type Conn struct {
+	Container string
+	Record    *Record
+	Link      *link.Link
+	// Notices tell the user what it took to get the connection.
+	Notices []string
+
+	mu    sync.Mutex
+	trust []byte // the CA that the guest was last told to trust
+}
+
 // attachTimeout is for a guest that is there and silent. It covers an image's
 // slow init, on a busy machine.
 const attachTimeout = 2 * time.Minute
 
 // attach connects to a running container, and gives its guest the settings.
-func (m *Manager) attach(ctx context.Context, id string, r *Record) (*Box, error) {
-	grant, notices, err := m.Grant(r)
-	if link.IsVisit(ctx) {
+func (m *Manager) attach(ctx context.Context, id string, r *Record) (*Conn, error) {
+	grant, notices, err := m.grant(r)
+	if m.config.NoCommands {
 		notices = nil
 	} else if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
 	defer cancel()
-	carrier := m.Carrier
-	if m.Throwaway != "" {
-		carrier = nil // the stream is what ties it to its owner
+	relay := m.config.Relay
+	if m.throwaway != "" {
+		relay = nil // the stream is what ties a throwaway to its owner
 	}
-	l, err := carrier.Dial(ctx, m.Engine, id, grant)
+	l, err := relay.Dial(ctx, m.Engine, id, grant)
 	if err != nil {
 		return nil, err
 	}
-	box := &Box{Container: id, Record: r, Link: l, Notices: notices}
-	if err := box.hello(ctx, grant); err != nil {
+	conn := &Conn{Container: id, Record: r, Link: l, Notices: notices}
+	if err := conn.hello(ctx, grant); err != nil {
 		l.Close()
 		return nil, err
 	}
-	return box, nil
+	return conn, nil
 }
 
-func (b *Box) hello(ctx context.Context, grant *egress.Grant) error {
-	settings := b.Record.guestSettings()
+func (c *Conn) hello(ctx context.Context, grant *egress.Grant) error {
+	settings := c.Record.guestSettings()
 	req := wire.Request{Op: wire.OpHello, Settings: &settings, Egress: grant != nil}
 	if grant != nil {
 		settings.Trust = grant.Trust()
-	} else if b.Record.Proxied() {
-		req.Settings = nil // a visitor without the keys must not take the CA away
+	} else if c.Record.Proxied() {
+		req.Settings = nil // a caller without the keys must not take the CA away
 	}
-	_, err := b.Link.Call(ctx, req)
+	_, err := c.Link.Call(ctx, req)
 	if err == nil {
-		b.trust = settings.Trust
+		c.trust = settings.Trust
 	}
 	return err
 }
 
-// Renew puts a newer grant in force.
-func (b *Box) Renew(ctx context.Context, grant *egress.Grant) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err := b.Link.Grant(grant); err != nil || bytes.Equal(grant.Trust(), b.trust) {
+// renew puts a newer grant in force.
+func (c *Conn) renew(ctx context.Context, grant *egress.Grant) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.Link.Grant(grant); err != nil || bytes.Equal(grant.Trust(), c.trust) {
 		return err
 	}
-	return b.hello(ctx, grant)
+	return c.hello(ctx, grant)
 }
 
-// EgressSandbox is the sandbox as the egress state knows it.
-func (m *Manager) EgressSandbox() egress.Sandbox {
+// egressSandbox is the sandbox as the egress state knows it.
+func (m *Manager) egressSandbox() egress.Sandbox {
 	return egress.Sandbox{ID: m.ID(), Name: m.Identity.Name}
 }
 
-// Grant reads the keys and checks the sandbox's variables against them. It is
+// grant reads the keys and checks the sandbox's variables against them. It is
 // nil for a sandbox that has no proxy.
-func (m *Manager) Grant(r *Record) (*egress.Grant, []string, error) {
+func (m *Manager) grant(r *Record) (*egress.Grant, []string, error) {
 	if !r.Proxied() {
 		return nil, nil, nil
 	}
-	env, err := hostenv.Load(m.EnvFile)
+	env, err := hostenv.Load(m.config.EnvFile)
 	if err != nil {
 		return nil, nil, err
 	}
-	grant, notices, err := egress.Prepare(m.Dirs.Egress(), m.EgressSandbox(), r.Rules, env.Get)
+	grant, notices, err := egress.Prepare(m.Dirs.Egress(), m.egressSandbox(), r.Rules, env.Get)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -98,19 +111,23 @@ func (m *Manager) Grant(r *Record) (*egress.Grant, []string, error) {
 	return grant, notices, nil
 }
 
-// ForwardedSource is what errors call the forwarded variables.
-const ForwardedSource = "forward_env or passthrough_env"
+// forwardedSource is what errors call the forwarded variables.
+const forwardedSource = "forward_env or passthrough_env"
 
 // checkEgress finds what would keep a new container from being used.
 func (m *Manager) checkEgress(r *Record) error {
-	if r.Proxied() && m.Throwaway != "" {
-		if err := home.WriteFile(m.tokensNote(), nil); err != nil {
+	if r.Proxied() && m.throwaway != "" {
+		if err := home.WriteFile(m.tokensMarker(), nil); err != nil {
 			return err
 		}
 	}
-	grant, _, err := m.Grant(r)
-	if grant != nil {
-		_, err = grant.Screen(ForwardedSource, m.Forwarded)
+	grant, _, err := m.grant(r)
+	if grant == nil {
+		return err
+	}
+	forwarded, _, err := m.forwarded()
+	if err == nil {
+		_, err = grant.Screen(forwardedSource, forwarded)
 	}
 	return err
 }
@@ -123,14 +140,14 @@ func (r *Record) Env() map[string]string {
 	return env
 }
 
-// Sets reports whether the sandbox gives a variable a value of its own.
-func (r *Record) Sets(name string) bool {
+// sets reports whether the sandbox gives a variable a value of its own.
+func (r *Record) sets(name string) bool {
 	_, set := r.guestSettings().Env[name]
 	return set
 }
 
-// NodeOptions adds what Node needs behind the proxy to a user's NODE_OPTIONS.
-func NodeOptions(own string) string {
+// proxyNodeOptions adds what Node needs behind the proxy to a user's NODE_OPTIONS.
+func proxyNodeOptions(own string) string {
 	return egress.Env(wire.ProxyAddr, wire.Bundle, own)["NODE_OPTIONS"]
 }
 

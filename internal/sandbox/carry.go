@@ -47,10 +47,10 @@ func (m *Manager) asideDir() string {
 	return filepath.Join(m.Dirs.Data, "set-aside", m.ID()+"-"+newID())
 }
 
-// pack fills c with the files of box.
-func (m *Manager) pack(ctx context.Context, box *Box, c *carry) (err error) {
+// pack fills c with the files of conn.
+func (m *Manager) pack(ctx context.Context, conn *Conn, c *carry) (err error) {
 	c.Version, c.dir = carryVersion, filepath.Join(m.carryDir(), newID())
-	if c.Archives, err = packAll(ctx, box.Link, box.Record, c.dir); err != nil {
+	if c.Archives, err = packAll(ctx, conn.Link, conn.Record, c.dir); err != nil {
 		return err
 	}
 	data, _ := json.Marshal(c)
@@ -85,11 +85,11 @@ func (m *Manager) carried(was *Record, old *engine.Container) (all []*carry) {
 // filled reports whether a record's container is known to have been given its
 // files. Its maker may have died before that. c is nil if it has gone.
 func (m *Manager) filled(r *Record, c *engine.Container) bool {
-	if c == nil || m.Throwaway != "" {
+	if c == nil || m.throwaway != "" {
 		return r.Instance != ""
 	}
-	_, filed, _ := m.recordOf(c)
-	return filed
+	_, saved, _ := m.recordOf(c)
+	return saved
 }
 
 func alive(c *engine.Container) bool { return c.State == engine.Running || c.State == engine.Paused }
@@ -100,34 +100,34 @@ func (m *Manager) settle(ctx context.Context, c *engine.Container, was *Record) 
 	if carried == nil {
 		return nil, nil
 	}
-	box, err := m.borrow(ctx, c, was)
+	conn, err := m.attachForFiles(ctx, c, was)
 	if err == nil {
-		defer box.Link.Close()
-		err = m.putBack(ctx, box, carried)
+		defer conn.Link.Close()
+		err = m.putBack(ctx, conn, carried)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot put back the sandbox's files, which are safe in tar archives under %s: %w", m.carryDir(), err)
 	}
-	return box.Notices, os.RemoveAll(m.carryDir())
+	return conn.Notices, os.RemoveAll(m.carryDir())
 }
 
-func (m *Manager) putBack(ctx context.Context, box *Box, carried []*carry) (err error) {
+func (m *Manager) putBack(ctx context.Context, conn *Conn, carried []*carry) (err error) {
 	for _, c := range carried {
 		notice := "an earlier change of container was cut short, and /root and /workspace have been put back as they were before it"
 		switch {
 		case c.Version > carryVersion:
 			return fmt.Errorf("the copy in %s was made %w", c.dir, errNewer)
 		case !c.unread && c.Place == "":
-			err = m.moveIn(ctx, box, c)
-		case box.Record.Persistent() && c.Place == m.filesPlace(box.Record):
-			_, err = unpackAll(ctx, box, c.dir, c.Archives, true)
+			err = m.moveIn(ctx, conn, c)
+		case conn.Record.Persistent() && c.Place == m.filesPlace(conn.Record):
+			_, err = unpackAll(ctx, conn, c.dir, c.Archives, true)
 		default:
 			notice, err = m.setAside(c.dir)
 		}
 		if err != nil {
 			return err
 		}
-		box.Notices = append(box.Notices, notice)
+		conn.Notices = append(conn.Notices, notice)
 	}
 	return nil
 }
@@ -149,23 +149,23 @@ func moveTo(from, to string) error {
 
 // moveIn gives a container the files that another had in memory. Any that have
 // no place in it, and any that they replace, are set aside on the host.
-func (m *Manager) moveIn(ctx context.Context, box *Box, c *carry) error {
-	if box.Record.Persistent() {
+func (m *Manager) moveIn(ctx context.Context, conn *Conn, c *carry) error {
+	if conn.Record.Persistent() {
 		aside := m.asideDir()
-		there, err := packAll(ctx, box.Link, box.Record, aside)
+		there, err := packAll(ctx, conn.Link, conn.Record, aside)
 		if err == nil && slices.ContainsFunc(there, func(a Archive) bool { return exists(a.path(c.dir)) && a.overlaps(c.dir, aside) }) {
-			box.Notices = append(box.Notices, fmt.Sprintf("files from memory have replaced some of the same name in %s; the earlier ones are in tar archives in %s", m.filesPlace(box.Record), aside))
+			conn.Notices = append(conn.Notices, fmt.Sprintf("files from memory have replaced some of the same name in %s; the earlier ones are in tar archives in %s", m.filesPlace(conn.Record), aside))
 		} else if os.RemoveAll(aside); err != nil {
 			return err
 		}
 	}
-	covered, err := unpackAll(ctx, box, c.dir, c.Archives, false)
+	covered, err := unpackAll(ctx, conn, c.dir, c.Archives, false)
 	aside := m.asideDir()
 	for _, a := range covered {
 		if err := cmp.Or(os.MkdirAll(aside, 0o700), a.saveAs(a.path(aside), c.dir)); err != nil {
 			return err
 		}
-		box.Notices = append(box.Notices, fmt.Sprintf("a mount now covers files that were in %s; they are in %s", a.Target, a.path(aside)))
+		conn.Notices = append(conn.Notices, fmt.Sprintf("a mount now covers files that were in %s; they are in %s", a.Target, a.path(aside)))
 	}
 	return err
 }

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
@@ -41,7 +39,9 @@ func (m *Manager) sweep(ctx context.Context) {
 		return
 	}
 	home.WriteFile(stamp, nil)
-	m.Collect(ctx, Collection{leftoversOnly: true})
+	if _, err := m.Collect(ctx, Collection{leftoversOnly: true}); err != nil {
+		m.log.Warn("cannot remove leftover containers", "error", err)
+	}
 }
 
 // Collect removes the profile's containers that are over, and returns them. It
@@ -84,12 +84,8 @@ func (m *Manager) Collect(ctx context.Context, what Collection) (removed []Entry
 
 // removeIfIdle spares a container that another process is at work on.
 func (m *Manager) removeIfIdle(ctx context.Context, id string) error {
-	if exists(m.lockPath()) {
-		lock := flock.New(m.lockPath())
-		defer lock.Close()
-		if free, _ := lock.TryLock(); !free {
-			return engine.ErrConflict
-		}
+	if m.store().Locked(ctx) {
+		return engine.ErrConflict
 	}
 	return m.Engine.Remove(ctx, id, false)
 }
@@ -98,27 +94,26 @@ func (m *Manager) isOver(ctx context.Context, c *engine.Container, what Collecti
 	age, owner := what.OlderThan, m.of(c)
 	if c.State == engine.Created {
 		// After a reboot, Podman says this of containers that have run.
-		_, filed, err := owner.recordOf(c)
-		return time.Since(c.Created) > age && !(what.leftoversOnly && (filed || err != nil))
-	} else if c.State != engine.Stopped || what.leftoversOnly && owner.Throwaway == "" {
+		_, saved, err := owner.recordOf(c)
+		return time.Since(c.Created) > age && !(what.leftoversOnly && (saved || err != nil))
+	} else if c.State != engine.Stopped || what.leftoversOnly && owner.throwaway == "" {
 		return false
 	}
 	full, err := m.Engine.Find(ctx, c.ID)
-	if owner.Throwaway != "" {
+	if owner.throwaway != "" {
 		age = min(age, 5*time.Second) // its owner may be reading why it failed
 	}
 	return err == nil && !full.Finished.IsZero() && time.Since(full.Finished) > age
 }
 
-// tokensNote is a file that says that a throwaway has egress tokens.
-func (m *Manager) tokensNote() string { return m.enginePath(m.ID(), "tokens") }
+// tokensMarker is a file that says that a throwaway has egress tokens.
+func (m *Manager) tokensMarker() string { return m.enginePath(m.ID(), "tokens") }
 
 // forgetThrowaways drops the files of throwaways whose owners were killed.
 func (m *Manager) forgetThrowaways(ctx context.Context, age time.Duration, listed []engine.Container) {
 	for _, kind := range []string{"tokens", "boot"} {
-		for _, id := range m.filedIDs(kind) {
-			dead := *m
-			dead.Identity.Name, dead.Throwaway = "", id
+		for _, id := range m.idsWithFile(kind) {
+			dead := m.sibling("", id)
 			name := dead.containerName()
 			if !olderThan(m.enginePath(id, kind), age) || slices.ContainsFunc(listed, func(c engine.Container) bool { return c.Name == name }) {
 				continue
@@ -131,8 +126,8 @@ func (m *Manager) forgetThrowaways(ctx context.Context, age time.Duration, liste
 }
 
 func (m *Manager) forgetThrowaway() {
-	if egress.Forget(m.Dirs.Egress(), m.EgressSandbox()) == nil {
-		os.Remove(m.tokensNote())
+	if egress.Forget(m.Dirs.Egress(), m.egressSandbox()) == nil {
+		os.Remove(m.tokensMarker())
 	}
 	os.Remove(m.bootPath())
 	os.Remove(m.lockPath())

@@ -12,20 +12,21 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
 // createAbsent makes the container of a sandbox that has none.
-func (m *Manager) createAbsent(ctx context.Context, want Want) (*Box, error) {
-	was, err := m.loadRecord()
+func (m *Manager) createAbsent(ctx context.Context, want Want) (*Conn, error) {
+	was, err := m.store().Load(nil)
 	if err != nil {
 		return nil, err
 	}
 	if was = cmp.Or(was, want.Last); was == nil {
 		return m.createFirst(ctx, want)
 	} else if want.New {
-		return nil, m.taken()
+		return nil, m.nameTaken()
 	}
 	next := was.with(want)
 	if want.Recreate {
@@ -37,11 +38,11 @@ func (m *Manager) createAbsent(ctx context.Context, want Want) (*Box, error) {
 	}
 	drift := spec.Compare(essence(was.Settings), essence(next.Settings))
 	if drift.Refused != nil {
-		return nil, &ChangeError{m.Identity.Name, drift.Refused}
+		return nil, m.changeError(drift.Refused)
 	}
 	next.Defaults = want.Defaults.over(was.Defaults)
 	if next.Layer != "" {
-		if _, err := m.Engine.Image(ctx, next.Layer); errors.Is(err, engine.ErrNotFound) || drift.Image {
+		if _, err := m.image(ctx, next); errors.Is(err, engine.ErrNotFound) || drift.Image {
 			next.Layer = ""
 		}
 	}
@@ -49,16 +50,16 @@ func (m *Manager) createAbsent(ctx context.Context, want Want) (*Box, error) {
 	if m.stillKept(was) || m.carried(was, nil) != nil {
 		lost = "/root and /workspace are as they were, but installed packages, other files, sessions and processes are gone"
 	}
-	box, err := m.createAlone(ctx, was, next, nil)
+	conn, err := m.createAlone(ctx, was, next, nil)
 	if err != nil {
 		return nil, err
 	}
-	box.Notices = slices.Insert(box.Notices, 0, "the sandbox's container had been removed, so a new one was made: "+lost)
-	return box, nil
+	conn.Notices = slices.Insert(conn.Notices, 0, "the sandbox's container had been removed, so a new one was made: "+lost)
+	return conn, nil
 }
 
 // createFirst makes a sandbox that has no past.
-func (m *Manager) createFirst(ctx context.Context, want Want) (*Box, error) {
+func (m *Manager) createFirst(ctx context.Context, want Want) (*Conn, error) {
 	r := &Record{}
 	var from *Snapshot
 	if want.Snapshot != "" {
@@ -74,21 +75,21 @@ func (m *Manager) createFirst(ctx context.Context, want Want) (*Box, error) {
 	if from != nil {
 		from.applyTo(r)
 		if !want.Recreate && !exists(m.carryDir()) && (m.usesVolumes() || hasFiles(m.persistDir(r.Settings.PersistDir, r.Defaults))) {
-			return nil, m.taken()
+			return nil, m.nameTaken()
 		}
 	}
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
 	sweeping.Go(func() { m.sweep(ctx) })
-	box, err := m.createAlone(ctx, &Record{}, r, from)
+	conn, err := m.createAlone(ctx, &Record{}, r, from)
 	if err == nil && want.Rules != nil && !r.Proxied() {
-		box.Notices = append(box.Notices, fmt.Sprintf("the egress settings are not in force, because the network is %s and not proxy", r.Settings.Network))
+		conn.Notices = append(conn.Notices, fmt.Sprintf("the egress settings are not in force, because the network is %s and not proxy", r.Settings.Network))
 	}
-	return box, err
+	return conn, err
 }
 
 // createAlone makes a container where there is none to replace. from may be nil.
-func (m *Manager) createAlone(ctx context.Context, was, next *Record, from *Snapshot) (*Box, error) {
+func (m *Manager) createAlone(ctx context.Context, was, next *Record, from *Snapshot) (*Conn, error) {
 	carried := m.carried(was, nil)
 	var notices []string
 	if from != nil && carried != nil {
@@ -97,25 +98,25 @@ func (m *Manager) createAlone(ctx context.Context, was, next *Record, from *Snap
 			return nil, err
 		}
 	}
-	box, err := m.create(ctx, m.containerName(), next, func(box *Box) error {
+	conn, err := m.create(ctx, m.containerName(), next, func(conn *Conn) error {
 		if from != nil {
-			return m.restore(ctx, box, was, from, nil)
+			return m.restore(ctx, conn, was, from, nil)
 		}
-		return m.putBack(ctx, box, carried)
+		return m.putBack(ctx, conn, carried)
 	})
 	if err != nil {
 		m.carried(was, nil) // to drop what is of no use
 		return nil, err
 	}
 	os.RemoveAll(m.carryDir())
-	box.Notices = slices.Concat(box.Notices, notices, m.leftBehind(was, next))
-	return box, nil
+	conn.Notices = slices.Concat(conn.Notices, notices, m.leftBehind(was, next))
+	return conn, nil
 }
 
 // create makes a container under the given name, and calls prepare once its
 // guest has answered. It completes and saves r. After an error, no container
 // is left.
-func (m *Manager) create(ctx context.Context, name string, r *Record, prepare func(*Box) error) (*Box, error) {
+func (m *Manager) create(ctx context.Context, name string, r *Record, prepare func(*Conn) error) (*Conn, error) {
 	s := &r.Settings
 	s.Image, s.Network = cmp.Or(s.Image, r.Defaults.Image), cmp.Or(s.Network, "open")
 	r.ExtraEnv = nil
@@ -140,11 +141,11 @@ func (m *Manager) create(ctx context.Context, name string, r *Record, prepare fu
 	}
 	in := spec.Input{
 		Settings: r.effective(), Defaults: r.Defaults.limits(), DefaultDisk: r.Defaults.Disk, DefaultWorkdir: r.Defaults.Workdir,
-		Facts: facts, Image: r.Image, Host: m.Host, KeepHome: r.HomeInLayer,
+		Facts: facts, Image: r.Image, Host: m.host, KeepHome: r.HomeInLayer,
 	}
-	autoRemove := m.Throwaway != ""
+	autoRemove := m.throwaway != ""
 	var notices []string
-	for mayLend := true; ; {
+	for mayMountGuest := true; ; {
 		if r.NamedVolumes {
 			in.VolumePrefix = m.volumePrefix()
 		}
@@ -153,30 +154,30 @@ func (m *Manager) create(ctx context.Context, name string, r *Record, prepare fu
 			return nil, err
 		}
 		plan.Spec.Name, plan.Spec.AutoRemove = name, autoRemove
-		lent, answered := mayLend && m.lend(ctx, r, plan, facts), false
-		box, err := m.launch(ctx, r, plan, facts, func(box *Box) error {
+		guestMounted, answered := mayMountGuest && m.mountGuest(ctx, r, plan, facts), false
+		conn, err := m.launch(ctx, r, plan, facts, func(conn *Conn) error {
 			answered = true
-			return prepare(box)
+			return prepare(conn)
 		})
 		_, refused := errors.AsType[*wire.Error](err)
 		switch {
 		case err == nil:
-			if !mayLend {
-				home.WriteFile(m.unlentNote(), nil)
+			if !mayMountGuest {
+				home.WriteFile(m.guestMountFailedMarker(), nil)
 			}
-			box.Notices = slices.Concat(plan.Notices, notices, box.Notices, m.claim(r))
-			return box, nil
+			conn.Notices = slices.Concat(plan.Notices, notices, conn.Notices, m.claim(r))
+			return conn, nil
 		case errors.Is(err, engine.ErrNoQuota) && !in.NoQuota:
 			in.NoQuota = true
-		case lent && !answered && !refused && ctx.Err() == nil:
-			mayLend = false // the engine may not see the cache, or run programs from it
+		case guestMounted && !answered && !refused && ctx.Err() == nil:
+			mayMountGuest = false // the engine may not see the cache, or run programs from it
 		case errors.Is(err, errVanished) && autoRemove:
 			autoRemove = false // once more, to read its log
 		case errors.Is(err, engine.ErrNoSource) && movable && !r.NamedVolumes && !hasFiles(s.PersistDir) && blames(err, plan.Own):
 			r.NamedVolumes = true
 			notices = append(notices, fmt.Sprintf("the engine cannot see %s, so /root and /workspace are kept in %s", s.PersistDir, m.filesPlace(r)))
 		case errors.Is(err, engine.ErrNoSource):
-			return nil, fmt.Errorf("%w; share that directory with the engine's machine, or copy it in with hutch cp", err)
+			return nil, hint.With(fmt.Errorf("%w; share that directory with the engine's machine, or copy its files in", err), hint.Copy)
 		default:
 			return nil, err
 		}
@@ -190,18 +191,23 @@ func blames(err error, mounts []engine.Mount) bool {
 
 // image returns the image that a container is to run, pulling it if need be.
 func (m *Manager) image(ctx context.Context, r *Record) (*engine.Image, error) {
-	ref := r.Settings.Image
-	if r.Layer != "" {
-		return m.Engine.Image(ctx, r.Layer)
+	images, ok := m.Engine.(engine.Images)
+	if !ok {
+		// This serves for the plan, until the engine boots the real one.
+		return &engine.Image{OS: "linux", Arch: "amd64"}, nil
 	}
-	image, err := m.Engine.Image(ctx, ref)
+	if r.Layer != "" {
+		return images.Image(ctx, r.Layer)
+	}
+	ref := r.Settings.Image
+	image, err := images.Image(ctx, ref)
 	if !errors.Is(err, engine.ErrNotFound) {
 		return image, err
 	}
-	m.Progress("pulling "+ref, 0, 0)
-	err = m.Engine.Pull(ctx, ref, r.Settings.Platform(m.Host), func(done, total int64) { m.Progress("pulling "+ref, done, total) })
+	m.progress("pulling "+ref, 0, 0)
+	err = images.Pull(ctx, ref, r.Settings.Platform(m.host), func(done, total int64) { m.progress("pulling "+ref, done, total) })
 	if err != nil {
 		return nil, err
 	}
-	return m.Engine.Image(ctx, ref)
+	return images.Image(ctx, ref)
 }

@@ -15,21 +15,21 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// install copies the guest and its files into a container. knock asks a guest
+// install copies the guest and its files into a container. makeRoom asks a guest
 // that is running there to make room for a connection.
-func (m *Manager) install(ctx context.Context, id string, r *Record, knock bool) error {
-	if m.cluster() != nil && (!knock || r.Image.ID == "") {
-		_, err := m.bootPod(ctx, id, new(*r)) // others may be reading r
+func (m *Manager) install(ctx context.Context, id string, r *Record, makeRoom bool) error {
+	if booter, ok := m.Engine.(engine.Booter); ok && (!makeRoom || r.Image.ID == "") {
+		_, err := m.bootAndInstall(ctx, booter, id, new(*r)) // others may be reading r
 		return err
 	}
-	if r.lent() {
+	if r.guestMounted() {
 		boot, err := json.Marshal(m.boot(r))
 		if err != nil {
 			return err
 		}
-		return m.installLent(ctx, id, boot, knock)
+		return m.installMounted(ctx, id, boot, makeRoom)
 	}
-	archive, err := m.guestArchive(ctx, r, knock)
+	archive, err := m.guestArchive(ctx, r, makeRoom)
 	if err != nil {
 		return err
 	}
@@ -39,10 +39,10 @@ func (m *Manager) install(ctx context.Context, id string, r *Record, knock bool)
 	return nil
 }
 
-// bootPod starts a container on a cluster, and completes r with what its image
+// bootAndInstall starts a container, and completes r with what its image
 // turns out to be. Another node may have another CPU, or a newer image.
-func (m *Manager) bootPod(ctx context.Context, id string, r *Record) (notices []string, err error) {
-	return m.cluster().Boot(ctx, id, r.installDir(), func(image *engine.Image) (io.Reader, error) {
+func (m *Manager) bootAndInstall(ctx context.Context, booter engine.Booter, id string, r *Record) (notices []string, err error) {
+	return booter.Boot(ctx, id, r.installDir(), func(image *engine.Image) (io.Reader, error) {
 		r.Image, r.User = *image, image.User
 		return m.guestArchive(ctx, r, false)
 	})
@@ -57,8 +57,8 @@ func (r *Record) installDir() string {
 	return "/"
 }
 
-func (m *Manager) guestArchive(ctx context.Context, r *Record, knock bool) (io.Reader, error) {
-	program, err := m.Guests.Get(ctx, r.Image.Arch)
+func (m *Manager) guestArchive(ctx context.Context, r *Record, makeRoom bool) (io.Reader, error) {
+	program, err := m.guests.Get(ctx, r.Image.Arch)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, knock bool) (io.R
 	if r.Proxied() {
 		add(wire.Roots, tar.TypeReg, 0o644, egress.PublicRoots())
 	}
-	if knock {
+	if makeRoom {
 		add(wire.Knock, tar.TypeReg, 0o644, nil)
 	} else {
 		// The guest may not be root. One that is closes these to other users.
@@ -94,7 +94,7 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, knock bool) (io.R
 func (m *Manager) boot(r *Record) wire.Boot {
 	boot := wire.Boot{
 		Version: 1, Instance: r.Instance, User: r.User, ImageEnv: r.Image.Env, ImageDir: r.Image.WorkingDir, Own: r.Own,
-		Supervised: r.Supervised, Throwaway: m.Throwaway != "", Proxy: r.Proxied(), Settings: r.guestSettings(),
+		Supervised: r.Supervised, Throwaway: m.throwaway != "", Proxy: r.Proxied(), Settings: r.guestSettings(),
 		Volatile: "/tmp",
 	}
 	if !r.Supervised {
@@ -103,8 +103,11 @@ func (m *Manager) boot(r *Record) wire.Boot {
 	if !r.Persistent() {
 		boot.Volatile = strings.Join(append([]string{"/tmp"}, r.Own...), ", ")
 	}
-	if m.cluster() != nil {
-		boot.Volatile, boot.Linger = "the image's directories, such as installed packages", linger
+	if m.Traits.StopLosesLayer {
+		boot.Volatile = "the image's directories, such as installed packages"
+	}
+	if m.Traits.StreamsDrop {
+		boot.Linger = reconnectGrace
 	}
 	return boot
 }

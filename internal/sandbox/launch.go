@@ -49,13 +49,14 @@ func targets(mounts []engine.Mount) (all []string) {
 func (r *Record) mounted(target string) bool { return slices.Contains(r.Mounts, target) }
 
 // launch is one attempt at a plan.
-func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts, prepare func(*Box) error) (_ *Box, err error) {
+func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts, prepare func(*Conn) error) (_ *Conn, err error) {
 	m.adopt(r, plan)
-	if _, _, err := m.Grant(r); err != nil {
+	if _, _, err := m.grant(r); err != nil {
 		return nil, err // the extra args' variables are known now
 	}
-	if m.cluster() == nil { // which has yet to choose the CPU
-		if _, err := m.Guests.Get(ctx, r.Image.Arch); err != nil {
+	// A missing guest is found before a container is made, if the image's CPU is known.
+	if _, known := m.Engine.(engine.Images); known {
+		if _, err := m.guests.Get(ctx, r.Image.Arch); err != nil {
 			return nil, err
 		}
 	}
@@ -77,11 +78,11 @@ func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts 
 	if errors.Is(err, engine.ErrConflict) {
 		return nil, fmt.Errorf("%w: %v", errAgain, err)
 	}
-	var box *Box
+	var conn *Conn
 	defer func() {
 		if err != nil {
-			if box != nil {
-				box.Link.Close()
+			if conn != nil {
+				conn.Link.Close()
 			}
 			ctx, cancel := detached(ctx)
 			defer cancel()
@@ -95,32 +96,32 @@ func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts 
 	if err != nil {
 		return nil, err
 	}
-	if box, err = m.attach(ctx, id, r); err != nil {
+	if conn, err = m.attach(ctx, id, r); err != nil {
 		return nil, m.explainFailure(ctx, id, r, err)
 	}
-	box.Notices = append(notices, box.Notices...)
-	if err := checkMounts(ctx, box, plan, facts); err != nil {
+	conn.Notices = append(notices, conn.Notices...)
+	if err := checkMounts(ctx, conn, plan, facts); err != nil {
 		return nil, err
 	}
 	if prepare != nil {
-		if err := prepare(box); err != nil {
+		if err := prepare(conn); err != nil {
 			return nil, err
 		}
 	}
 	if r.Persistent() && r.NamedVolumes {
-		if err := home.WriteFile(m.volumesNote(), nil); err != nil {
+		if err := home.WriteFile(m.volumesMarker(), nil); err != nil {
 			return nil, err
 		}
 	}
-	if err := m.file(ctx, id, r); err != nil {
+	if err := m.store().Save(ctx, id, r); err != nil {
 		return nil, err
 	}
-	return box, nil
+	return conn, nil
 }
 
 func (m *Manager) firstStart(ctx context.Context, id string, r *Record) (notices []string, err error) {
-	if m.cluster() != nil {
-		return m.bootPod(ctx, id, r)
+	if booter, ok := m.Engine.(engine.Booter); ok {
+		return m.bootAndInstall(ctx, booter, id, r)
 	}
 	if err := m.install(ctx, id, r, false); err != nil {
 		return nil, err

@@ -20,17 +20,16 @@ type Entry struct {
 
 // of returns a manager for another container of the profile.
 func (m *Manager) of(c *engine.Container) *Manager {
-	other := *m
-	other.Identity.Name, other.Throwaway = c.Labels[labelName], ""
+	throwaway := ""
 	if c.Labels[labelThrowaway] == "true" {
-		other.Throwaway = strings.TrimSuffix(strings.TrimPrefix(c.Name, "hutch-"), "-next")
+		throwaway = strings.TrimSuffix(strings.TrimPrefix(c.Name, "hutch-"), "-next")
 	}
-	return &other
+	return m.sibling(c.Labels[labelName], throwaway)
 }
 
 func (m *Manager) entry(c *engine.Container) Entry {
 	m = m.of(c)
-	e := Entry{Container: *c, Sandbox: m.Identity.Name, Throwaway: m.Throwaway != ""}
+	e := Entry{Container: *c, Sandbox: m.Identity.Name, Throwaway: m.throwaway != ""}
 	if e.Record, _, _ = m.recordOf(c); e.Record == nil {
 		e.Record = &Record{}
 	} else if e.Record.Persistent() {
@@ -42,10 +41,10 @@ func (m *Manager) entry(c *engine.Container) Entry {
 // Inspect describes the sandbox.
 func (m *Manager) Inspect(ctx context.Context) (Entry, error) {
 	c, err := m.Engine.Find(ctx, m.containerName())
-	if errors.Is(err, engine.ErrNotFound) && m.Replacing() {
+	if errors.Is(err, engine.ErrNotFound) && m.replacing() {
 		c, err = m.Engine.Find(ctx, m.nextName())
 	}
-	if errors.Is(err, engine.ErrNotFound) || err == nil && c.Labels[labelScope] != m.Identity.Scope() {
+	if errors.Is(err, engine.ErrNotFound) || err == nil && !m.owns(c) {
 		return Entry{}, m.notFound()
 	} else if err != nil {
 		return Entry{}, err
@@ -60,7 +59,7 @@ func (m *Manager) containers(ctx context.Context) ([]engine.Container, error) {
 	return slices.DeleteFunc(all, func(c engine.Container) bool {
 		other := m.of(&c)
 		return c.Name != other.containerName() && c.Name != other.nextName() ||
-			other.Throwaway != "" && !strings.HasPrefix(other.Throwaway, throwawayPrefix)
+			other.throwaway != "" && !strings.HasPrefix(other.throwaway, throwawayPrefix)
 	}), err
 }
 

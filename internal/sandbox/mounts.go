@@ -58,13 +58,13 @@ func firstEntries(dir string) ([]fs.DirEntry, error) {
 // checkMounts makes sure that each bind shows the host's files. An engine in a
 // virtual machine or another container may have a different directory at the
 // same path, and mounts that without complaint.
-func checkMounts(ctx context.Context, box *Box, plan *spec.Plan, facts engine.Facts) error {
+func checkMounts(ctx context.Context, conn *Conn, plan *spec.Plan, facts engine.Facts) error {
 	for _, m := range plan.Spec.Mounts {
 		// A remote engine's volumes are meant to be its own paths.
 		if m.Kind != engine.Bind || facts.Remote && m.Target != plan.HostDirMount {
 			continue
 		}
-		if !shows(ctx, box, m) {
+		if !shows(ctx, conn, m) {
 			return fmt.Errorf("%w: %s is another directory where the engine runs", engine.ErrNoSource, m.Source)
 		}
 	}
@@ -72,9 +72,9 @@ func checkMounts(ctx context.Context, box *Box, plan *spec.Plan, facts engine.Fa
 }
 
 // shows is false only if the container is known to lack something of the source's.
-func shows(ctx context.Context, box *Box, m engine.Mount) bool {
+func shows(ctx context.Context, conn *Conn, m engine.Mount) bool {
 	stat := func(name string) (*wire.Reply, error) {
-		return box.Link.Call(ctx, wire.Request{Op: wire.OpStat, System: true, Path: wire.Text(path.Join(m.Target, name))})
+		return conn.Link.Call(ctx, wire.Request{Op: wire.OpStat, System: true, Path: wire.Text(path.Join(m.Target, name))})
 	}
 	if info, err := os.Stat(m.Source); err != nil {
 		return true

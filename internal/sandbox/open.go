@@ -6,53 +6,40 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
-// A Box is a running container whose guest has answered.
-type Box struct {
-	Container string
-	Record    *Record
-	Link      *link.Link
-	Notices   []string
-
-	mu    sync.Mutex
-	trust []byte // what the guest was last told to trust
-}
-
-// errAgain means that the container changed while it was being looked at.
-var errAgain = errors.New("the container keeps changing state")
-
-// Open brings the sandbox in line with want, and connects to it.
-func (m *Manager) Open(ctx context.Context, want Want) (*Box, error) {
-	box, err := m.open(ctx, want)
-	if err == nil && want.Last == nil {
-		box.Notices = append(box.Notices, m.lateMounts(ctx, box.Record, want)...)
+// open brings the sandbox in line with want, and connects to it.
+func (m *Manager) open(ctx context.Context, want Want) (*Conn, error) {
+	if m.config.NoRestart && !want.New {
+		return m.attachServed(ctx)
 	}
-	return box, err
+	conn, err := m.findOrCreate(ctx, want)
+	if err == nil && want.Last == nil {
+		conn.Notices = append(conn.Notices, m.lateMounts(ctx, conn.Record, want)...)
+	}
+	return conn, err
 }
 
-func (m *Manager) open(ctx context.Context, want Want) (*Box, error) {
-	if m.Throwaway != "" && want.Last == nil {
+func (m *Manager) findOrCreate(ctx context.Context, want Want) (*Conn, error) {
+	if m.throwaway != "" && want.Last == nil {
 		return m.createFirst(ctx, want)
 	}
-	if box := m.attachAsItIs(ctx, want); box != nil {
-		return box, nil
+	if conn := m.attachUnchanged(ctx, want); conn != nil {
+		return conn, nil
 	}
-	unlock, err := m.lock(ctx)
+	ctx, unlock, err := m.store().Lock(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
 	for attempt := 1; ; attempt++ {
-		box, err := m.reconcile(ctx, want)
+		conn, err := m.reconcile(ctx, want)
 		if !errors.Is(err, errAgain) || attempt == 10 {
-			return box, err
+			return conn, err
 		}
 		if err := sleep(ctx, time.Duration(attempt)*100*time.Millisecond); err != nil {
 			return nil, err
@@ -60,9 +47,9 @@ func (m *Manager) open(ctx context.Context, want Want) (*Box, error) {
 	}
 }
 
-// attachAsItIs is the common case, which needs no lock: the container runs and
+// attachUnchanged is the common case, which needs no lock: the container runs and
 // nothing has changed. In any other, and on any failure, it returns nil.
-func (m *Manager) attachAsItIs(ctx context.Context, want Want) *Box {
+func (m *Manager) attachUnchanged(ctx context.Context, want Want) *Conn {
 	if want.Recreate || want.New || exists(m.carryDir()) {
 		return nil
 	}
@@ -70,37 +57,37 @@ func (m *Manager) attachAsItIs(ctx context.Context, want Want) *Box {
 	if err != nil || c.State != engine.Running {
 		return nil
 	}
-	was, filed, err := m.recordOf(c)
-	if err != nil || !filed || !bytes.Equal(was.with(want).encode(), was.encode()) {
+	was, saved, err := m.recordOf(c)
+	if err != nil || !saved || !bytes.Equal(was.with(want).encode(), was.encode()) {
 		return nil
 	}
-	box, err := m.attach(ctx, c.ID, was)
+	conn, err := m.attach(ctx, c.ID, was)
 	if err != nil {
 		return nil
 	}
-	box.Notices = append(box.Notices, was.news(want)...)
-	return box
+	conn.Notices = append(conn.Notices, was.reuseNotices(want)...)
+	return conn
 }
 
-func (m *Manager) reconcile(ctx context.Context, want Want) (*Box, error) {
+func (m *Manager) reconcile(ctx context.Context, want Want) (*Conn, error) {
 	c, err := m.find(ctx)
 	if errors.Is(err, engine.ErrNotFound) {
 		return m.createAbsent(ctx, want)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot look for the sandbox: %w", err)
 	}
-	was, filed, err := m.recordOf(c)
+	was, saved, err := m.recordOf(c)
 	if err != nil {
 		return nil, err
 	}
-	if m.Throwaway != "" && want.Last.Instance == was.Instance {
+	if m.throwaway != "" && want.Last.Instance == was.Instance {
 		was = want.Last
 	}
-	if c.State == engine.Removing || c.State == engine.Created && !filed && m.abandoned(ctx, c) {
+	if c.State == engine.Removing || c.State == engine.Created && !saved && m.abandoned(ctx, c) {
 		return nil, cmp.Or(m.Engine.Remove(ctx, c.ID, true), errAgain)
 	}
 	if want.New {
-		return nil, m.taken()
+		return nil, m.nameTaken()
 	}
 	notices, err := m.settle(ctx, c, was)
 	if err != nil && want.Recreate && ctx.Err() == nil {
@@ -109,24 +96,24 @@ func (m *Manager) reconcile(ctx context.Context, want Want) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	box, err := m.change(ctx, c, was, want)
+	conn, err := m.change(ctx, c, was, want)
 	if err == nil {
-		box.Notices = append(notices, box.Notices...)
+		conn.Notices = append(notices, conn.Notices...)
 	}
-	return box, err
+	return conn, err
 }
 
 // change does the least that gives a container's sandbox what want states.
-func (m *Manager) change(ctx context.Context, c *engine.Container, was *Record, want Want) (*Box, error) {
+func (m *Manager) change(ctx context.Context, c *engine.Container, was *Record, want Want) (*Conn, error) {
 	next := was.with(want)
 	if want.Recreate {
 		return m.recreate(ctx, c, was, next, want)
 	}
 	drift := was.drift(next)
 	if len(drift.Refused) > 0 {
-		return nil, &ChangeError{m.Identity.Name, drift.Refused}
+		return nil, m.changeError(drift.Refused)
 	}
-	notices := next.news(want)
+	notices := next.reuseNotices(want)
 	if drift.Image {
 		next.Layer = ""
 		if _, err := m.image(ctx, next); ctx.Err() != nil {
@@ -136,7 +123,7 @@ func (m *Manager) change(ctx context.Context, c *engine.Container, was *Record, 
 			next.Settings.Image, next.ImageChosen, next.Layer, drift.Image = was.Settings.Image, was.ImageChosen, was.Layer, false
 		}
 	}
-	var box *Box
+	var conn *Conn
 	var err error
 	if drift.Image || drift.Tightened {
 		why := "the image is now " + next.Settings.Image
@@ -145,14 +132,14 @@ func (m *Manager) change(ctx context.Context, c *engine.Container, was *Record, 
 		}
 		notices = append(notices, why+", so the container was replaced: /root and /workspace are kept, but installed packages, other files, sessions and processes are gone")
 		next.Defaults = want.Defaults.over(was.Defaults)
-		box, err = m.replace(ctx, c, was, next, nil)
+		conn, err = m.replace(ctx, c, was, next, nil)
 	} else {
-		box, err = m.reuse(ctx, c, next, drift.Limits)
+		conn, err = m.reuse(ctx, c, next, drift.Limits)
 	}
 	if err == nil {
-		box.Notices = append(notices, box.Notices...)
+		conn.Notices = append(notices, conn.Notices...)
 	}
-	return box, err
+	return conn, err
 }
 
 func (r *Record) drift(next *Record) spec.Drift {
@@ -160,37 +147,54 @@ func (r *Record) drift(next *Record) spec.Drift {
 }
 
 // reuse connects to a container that exists, starting it if need be.
-func (m *Manager) reuse(ctx context.Context, c *engine.Container, r *Record, newLimits bool) (*Box, error) {
-	if _, _, err := m.Grant(r); err != nil && !link.IsVisit(ctx) {
+func (m *Manager) reuse(ctx context.Context, c *engine.Container, r *Record, newLimits []string) (*Conn, error) {
+	if _, _, err := m.grant(r); err != nil && !m.config.NoCommands {
 		return nil, err
 	}
 	var notices []string
-	if newLimits {
-		facts, err := m.Engine.Facts(ctx)
-		var limits engine.Limits
-		if err == nil {
-			limits, notices, err = spec.Limits(r.Settings, r.Defaults.limits(), facts, m.Host)
-		}
-		if err == nil {
-			err = m.Engine.Update(ctx, c.ID, limits)
-		}
-		if errors.Is(err, engine.ErrUnsupported) {
-			return nil, &ChangeError{m.Identity.Name, []string{"cpus, memory or pids (which this engine cannot change in place)"}}
-		} else if err != nil {
-			return nil, fmt.Errorf("cannot change the sandbox's limits: %w", err)
+	if newLimits != nil {
+		var err error
+		if notices, err = m.updateLimits(ctx, c.ID, r, newLimits); err != nil {
+			return nil, err
 		}
 	}
-	if err := m.saveRecord(r); err != nil {
+	// The record must follow the limits, even if the caller gives up now.
+	saving, cancel := detached(ctx)
+	defer cancel()
+	if err := m.store().Save(saving, c.ID, r); err != nil {
 		return nil, err
 	}
-	box, err := m.revive(ctx, c, r)
+	conn, err := m.revive(ctx, c, r)
 	if err != nil && ctx.Err() == nil {
 		if lost := m.lostMounts(ctx, c); lost != nil {
-			box, err = m.remount(ctx, c, r, lost)
+			conn, err = m.remount(ctx, c, r, lost)
 		}
 	}
 	if err == nil {
-		box.Notices = append(notices, box.Notices...)
+		conn.Notices = append(notices, conn.Notices...)
 	}
-	return box, err
+	return conn, err
+}
+
+// updateLimits puts r's limits in force. changed has the keys of those that differ.
+func (m *Manager) updateLimits(ctx context.Context, id string, r *Record, changed []string) (notices []string, err error) {
+	facts, err := m.Engine.Facts(ctx)
+	var limits engine.Limits
+	if err == nil {
+		limits, notices, err = spec.Limits(r.Settings, r.Defaults.limits(), facts, m.host)
+	}
+	updater, able := m.Engine.(engine.Updater)
+	if err == nil && able {
+		err = updater.Update(ctx, id, limits)
+	}
+	if err == nil && !able || errors.Is(err, engine.ErrUnsupported) {
+		var changes []string
+		for _, key := range changed {
+			changes = append(changes, key+" (which this engine cannot change in place)")
+		}
+		return nil, m.changeError(changes)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot change the sandbox's limits: %w", err)
+	}
+	return notices, nil
 }

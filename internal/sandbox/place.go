@@ -45,24 +45,24 @@ func (m *Manager) ownDir() string { return filepath.Join(m.Dirs.Data, "sandboxes
 
 func (m *Manager) volumePrefix() string { return "hutch-" + m.Identity.ID() }
 
-// volumesNote is a file that outlives the record, and says that the sandbox's
+// volumesMarker is a file that outlives the record, and says that the sandbox's
 // files are in named volumes.
-func (m *Manager) volumesNote() string { return m.enginePath(m.Identity.ID(), "volumes") }
+func (m *Manager) volumesMarker() string { return m.enginePath(m.Identity.ID(), "volumes") }
 
-func (m *Manager) usesVolumes() bool { return exists(m.volumesNote()) }
+func (m *Manager) usesVolumes() bool { return exists(m.volumesMarker()) }
 
 // stillKept reports whether a sandbox has persistent files that nobody has purged.
 func (m *Manager) stillKept(r *Record) bool {
 	if r.NamedVolumes {
-		return r.Persistent() && (m.usesVolumes() || m.cluster() != nil)
+		return r.Persistent() && (m.usesVolumes() || m.Traits.SharedNames)
 	}
 	return r.Persistent() && slices.ContainsFunc(persistentDirs[:], func(name string) bool { return exists(filepath.Join(r.Settings.PersistDir, name)) })
 }
 
 // filesPlace says where a sandbox's persistent files are.
 func (m *Manager) filesPlace(r *Record) string {
-	if m.cluster() != nil {
-		return "the volume claim " + m.volumePrefix()
+	if describe := m.Traits.DescribeVolumes; describe != nil {
+		return describe(m.volumePrefix())
 	} else if r.NamedVolumes {
 		return fmt.Sprintf("the volumes %s-home and %[1]s-workspace", m.volumePrefix())
 	}
@@ -85,7 +85,7 @@ func (m *Manager) sharer(ctx context.Context, r *Record) (string, error) {
 		a, b := r.Settings.PersistDir, other.Settings.PersistDir
 		return other.Persistent() && !other.NamedVolumes && !r.NamedVolumes && (a == b || spec.SameFile(a, b))
 	}
-	for _, id := range m.filedIDs("json") {
+	for _, id := range m.idsWithFile("json") {
 		data, _ := os.ReadFile(m.enginePath(id, "json"))
 		if other, err := decodeRecord(data, ""); err == nil && id != m.ID() && sameDir(other) {
 			return fmt.Sprintf("the sandbox %q", other.Name), nil

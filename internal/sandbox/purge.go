@@ -38,35 +38,38 @@ func (m *Manager) purge(ctx context.Context, persistDir string) error {
 		}
 	}
 	os.Remove(persistDir)
-	os.Remove(m.volumesNote())
+	os.Remove(m.volumesMarker())
 	return nil
 }
 
 // emptyAsRoot has a throwaway sandbox empty dir. Its image is made on the spot
 // and holds nothing, so there is nothing to pull.
 func (m *Manager) emptyAsRoot(ctx context.Context, dir string) error {
-	janitor := *m
-	janitor.Identity.Name, janitor.Throwaway = "", NewThrowaway()
+	layers, err := m.layers()
+	if err != nil {
+		return err
+	}
+	janitor := m.sibling("", newThrowawayID())
 	image := "hutch-purge:" + newID()
-	if err := m.Engine.Import(ctx, image, emptyArchive()); err != nil {
+	if err := layers.Import(ctx, image, emptyArchive()); err != nil {
 		return err
 	}
 	defer func() {
 		ctx, cancel := detached(ctx)
 		defer cancel()
-		m.Engine.RemoveImage(ctx, image)
+		layers.RemoveImage(ctx, image)
 	}()
 	mount := engine.Mount{Kind: engine.Bind, Source: dir, Target: "/files"}
-	box, err := janitor.Open(ctx, Want{Settings: spec.Settings{Image: image, Network: "none", Volumes: []string{runflags.FormatVolume(mount)}}})
+	conn, err := janitor.open(ctx, Want{Settings: spec.Settings{Image: image, Network: "none", Volumes: []string{runflags.FormatVolume(mount)}}})
 	if err != nil {
 		return err
 	}
-	defer box.Link.Close()
-	err = box.Link.Upload(ctx, wire.Request{Op: wire.OpUnpack, Path: "/files", To: ".", System: true, Clear: true}, func(w io.Writer) error {
+	defer conn.Link.Close()
+	err = conn.Link.Upload(ctx, wire.Request{Op: wire.OpUnpack, Path: "/files", To: ".", System: true, Clear: true}, func(w io.Writer) error {
 		_, err := emptyArchive().WriteTo(w)
 		return err
 	})
-	return cmp.Or(err, janitor.Discard(ctx, box.Record))
+	return cmp.Or(err, janitor.discard(ctx, conn.Record))
 }
 
 func emptyArchive() *bytes.Buffer {

@@ -1,22 +1,15 @@
 package sandbox
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strconv"
-	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
@@ -29,8 +22,6 @@ const (
 	labelNetwork   = "hutch.network"
 	labelThrowaway = "hutch.throwaway"
 	labelRecord    = "hutch.record"
-	// On a cluster, the record's label is kept up to date and there is no file.
-	labelFiled = "hutch.filed"
 )
 
 const (
@@ -119,15 +110,13 @@ func (r *Record) encode() []byte {
 	return data
 }
 
-var errNewer = errors.New("by a newer hutch; upgrade this one")
-
 func decodeRecord(data []byte, where string) (*Record, error) {
 	var r Record
 	// A field of another type does not stop the others from being read.
 	if err := json.Unmarshal(data, &r); r.Version > recordVersion {
 		return nil, fmt.Errorf("%s was written %w", where, errNewer)
 	} else if err != nil || r.Version < 1 {
-		return nil, fmt.Errorf("%s is damaged; hutch rm removes the sandbox and keeps its files", where)
+		return nil, hint.With(fmt.Errorf("%s is damaged; remove the sandbox, which keeps its files", where), hint.Remove)
 	}
 	return &r, nil
 }
@@ -135,81 +124,42 @@ func decodeRecord(data []byte, where string) (*Record, error) {
 func (m *Manager) labels(r *Record) map[string]string {
 	return map[string]string{
 		labelVersion: labelsVersion, labelScope: m.Identity.Scope(), labelProfile: m.Identity.Profile, labelName: m.Identity.Name,
-		labelNetwork: r.Settings.Network, labelThrowaway: strconv.FormatBool(m.Throwaway != ""), labelRecord: string(r.encode()),
+		labelNetwork: r.Settings.Network, labelThrowaway: strconv.FormatBool(m.throwaway != ""), labelRecord: string(r.encode()),
 	}
 }
 
-func (m *Manager) recordPath() string { return m.enginePath(m.ID(), "json") }
-
-// enginePath differs by engine, because each has its own container of a name.
-func (m *Manager) enginePath(id, extension string) string {
-	endpoint := sha256.Sum256([]byte(m.Engine.Endpoint()))
-	return filepath.Join(m.Dirs.Data, "records", fmt.Sprintf("%s.%x.%s", id, endpoint[:6], extension))
+// labelledRecord returns the record in a container's label.
+func labelledRecord(c *engine.Container) (*Record, error) {
+	if v, _ := strconv.Atoi(c.Labels[labelVersion]); v > 1 {
+		return nil, fmt.Errorf("the container %s was made %w", c.Name, errNewer)
+	}
+	return decodeRecord([]byte(c.Labels[labelRecord]), "the label of container "+c.Name)
 }
 
-// filedIDs lists the sandboxes of any profile that have such an enginePath.
-func (m *Manager) filedIDs(extension string) (ids []string) {
-	dir, suffix := filepath.Split(m.enginePath("", extension))
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if id, ok := strings.CutSuffix(entry.Name(), suffix); ok {
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
+// owns reports whether a container that has one of the sandbox's names is hutch's.
+func (m *Manager) owns(c *engine.Container) bool { return c.Labels[labelScope] == m.Identity.Scope() }
 
-// loadRecord returns the host's record, or nil if there is none.
-func (m *Manager) loadRecord() (*Record, error) {
-	if m.cluster() != nil {
-		return nil, nil
-	}
-	data, err := os.ReadFile(m.recordPath())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	return decodeRecord(data, m.recordPath())
-}
-
-// saveRecord files the record of the container that has the sandbox's name.
-func (m *Manager) saveRecord(r *Record) error {
-	ctx, cancel := detached(context.Background())
-	defer cancel()
-	return m.file(ctx, m.containerName(), r)
-}
-
-func (m *Manager) file(ctx context.Context, container string, r *Record) error {
-	if c := m.cluster(); c != nil {
-		return c.Relabel(ctx, container, map[string]string{labelRecord: string(r.encode()), labelFiled: "true"})
-	}
-	if m.Throwaway != "" {
-		return nil
-	}
-	if old, _ := os.ReadFile(m.recordPath()); bytes.Equal(old, r.encode()) {
-		return nil // so that a full disk does not keep a sandbox from starting
-	}
-	return home.WriteFile(m.recordPath(), r.encode())
-}
-
-// recordOf returns a container's record, and whether the host has it on file,
-// which it does once the container has answered.
-func (m *Manager) recordOf(c *engine.Container) (r *Record, filed bool, err error) {
-	if c.Labels[labelScope] != m.Identity.Scope() {
+// recordOf returns a container's record, and whether the store has saved it,
+// which happens once the container has answered and has its files.
+func (m *Manager) recordOf(c *engine.Container) (r *Record, saved bool, err error) {
+	if !m.owns(c) {
 		return nil, false, fmt.Errorf("the container %s is not hutch's, but has the name that this sandbox needs; rename or remove it", c.Name)
 	}
-	if v, _ := strconv.Atoi(c.Labels[labelVersion]); v > 1 {
-		return nil, false, fmt.Errorf("the container %s was made %w", c.Name, errNewer)
-	}
-	r, err = decodeRecord([]byte(c.Labels[labelRecord]), "the label of container "+c.Name)
-	if err != nil {
+	if r, err = labelledRecord(c); err != nil {
 		return nil, false, err
 	}
-	if onFile, err := m.loadRecord(); errors.Is(err, errNewer) {
+	if stored, err := m.store().Load(c); errors.Is(err, errNewer) {
 		return nil, false, err
-	} else if onFile != nil && onFile.Instance == r.Instance {
-		return onFile, true, nil
+	} else if stored != nil && stored.Instance == r.Instance {
+		return stored, true, nil
 	}
-	return r, m.cluster() != nil && c.Labels[labelFiled] == "true", nil
+	return r, false, nil
+}
+
+// latest returns r with the changes that other processes have made in place.
+func (m *Manager) latest(r *Record) *Record {
+	if now, _ := m.store().Load(nil); now != nil && now.Instance == r.Instance {
+		return now
+	}
+	return r
 }

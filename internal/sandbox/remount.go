@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // lateMounts tells of read-only mounts whose sources have come since the
@@ -18,7 +19,7 @@ import (
 func (m *Manager) lateMounts(ctx context.Context, r *Record, want Want) []string {
 	now := *r
 	now.Defaults = want.Defaults.over(r.Defaults)
-	late := now.effective().Late(r.Mounts, m.Host)
+	late := now.effective().Late(r.Mounts, m.host)
 	if late == nil || !m.local(ctx) {
 		return nil
 	}
@@ -47,10 +48,11 @@ func (m *Manager) lostMounts(ctx context.Context, c *engine.Container) (lost []e
 
 // remount moves a stopped container's layer to a new one, without the lost
 // mounts. Only credential files and read-only directories can be done without.
-func (m *Manager) remount(ctx context.Context, c *engine.Container, r *Record, lost []engine.Mount) (*Box, error) {
+func (m *Manager) remount(ctx context.Context, c *engine.Container, r *Record, lost []engine.Mount) (*Conn, error) {
 	optional := r.effective().ReadOnlyTargets()
 	if i := slices.IndexFunc(lost, func(m engine.Mount) bool { return !slices.Contains(optional, m.Target) }); i >= 0 {
-		return nil, fmt.Errorf("cannot start the sandbox again, because %s, which it mounts at %s, has gone; put that back, or pass --recreate", lost[i].Source, lost[i].Target)
+		return nil, hint.With(fmt.Errorf("cannot start the sandbox again, because %s, which it mounts at %s, has gone; put that back, or recreate the container",
+			lost[i].Source, lost[i].Target), hint.Recreate)
 	}
 	// The directory keeps pruneLayers away until a container uses the image.
 	id := newID()
@@ -61,12 +63,16 @@ func (m *Manager) remount(ctx context.Context, c *engine.Container, r *Record, l
 	defer os.Remove(m.snapshotDir(id))
 	next := *r
 	next.Layer, next.HomeInLayer = m.layerRepository()+":"+id, !r.mounted("/home")
-	if err := m.Engine.Commit(ctx, c.ID, next.Layer); err != nil {
-		return nil, fmt.Errorf("cannot start the sandbox again without %s: %w; put that back, or pass --recreate", lost[0].Source, err)
-	}
-	box, err := m.replace(ctx, c, r, &next, nil)
+	layers, err := m.layers()
 	if err == nil {
-		box.Notices = slices.Insert(box.Notices, 0, "the sandbox had stopped and was started again: its processes and jobs are gone, and so are the files that it had in memory; sessions and other files are as they were")
+		err = layers.Commit(ctx, c.ID, next.Layer)
 	}
-	return box, err
+	if err != nil {
+		return nil, hint.With(fmt.Errorf("cannot start the sandbox again without %s: %w; put that back, or recreate the container", lost[0].Source, err), hint.Recreate)
+	}
+	conn, err := m.replace(ctx, c, r, &next, nil)
+	if err == nil {
+		conn.Notices = slices.Insert(conn.Notices, 0, "the sandbox had stopped and was started again: its processes and jobs are gone, and so are the files that it had in memory; sessions and other files are as they were")
+	}
+	return conn, err
 }

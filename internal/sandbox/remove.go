@@ -5,28 +5,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
-
-func (m *Manager) notFound() error {
-	return fmt.Errorf("the sandbox %q was %w; hutch ls lists them", m.Identity.Name, ErrNotFound)
-}
 
 // Stop stops the sandbox's container.
 func (m *Manager) Stop(ctx context.Context) error {
-	unlock, err := m.lock(ctx)
+	ctx, unlock, err := m.store().Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	c, err := m.find(ctx)
-	if errors.Is(err, engine.ErrNotFound) || err == nil && c.Labels[labelScope] != m.Identity.Scope() {
+	if errors.Is(err, engine.ErrNotFound) || err == nil && !m.owns(c) {
 		return m.notFound()
 	} else if err != nil {
 		return err
@@ -35,10 +31,14 @@ func (m *Manager) Stop(ctx context.Context) error {
 }
 
 // Remove removes the sandbox's container, and forgets its settings. It returns
-// where the persistent files are, or with purge deletes them. want says
-// where to look for the files of a sandbox that has been removed before.
-func (m *Manager) Remove(ctx context.Context, want Want, purge bool) (kept string, err error) {
-	unlock, err := m.lock(ctx)
+// where the persistent files are, or with purge deletes them.
+func (m *Manager) Remove(ctx context.Context, purge bool) (kept string, err error) {
+	// These say where to look for the files of a sandbox that was removed before.
+	want, err := m.want(Config{Settings: spec.Settings{PersistDir: m.config.Settings.PersistDir}, Defaults: Defaults{PersistDir: m.config.Defaults.PersistDir}})
+	if err != nil {
+		return "", err
+	}
+	ctx, unlock, err := m.store().Lock(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -47,18 +47,18 @@ func (m *Manager) Remove(ctx context.Context, want Want, purge bool) (kept strin
 	if err != nil && !errors.Is(err, engine.ErrNotFound) {
 		return "", err
 	}
-	r, loadErr := m.loadRecord()
+	r, loadErr := m.store().Load(nil)
 	if errors.Is(loadErr, errNewer) {
 		return "", loadErr
 	}
 	known, filled := c != nil || r != nil || loadErr != nil, cmp.Or(r, &Record{})
 	if c != nil {
-		if c.Labels[labelScope] != m.Identity.Scope() {
+		if !m.owns(c) {
 			return "", m.notFound()
 		}
-		if own, filed, err := m.recordOf(c); errors.Is(err, errNewer) {
+		if own, saved, err := m.recordOf(c); errors.Is(err, errNewer) {
 			return "", err
-		} else if filed {
+		} else if saved {
 			r, filled = own, own
 		} else if err == nil {
 			r, filled = own, &Record{}
@@ -97,7 +97,7 @@ func (m *Manager) Remove(ctx context.Context, want Want, purge bool) (kept strin
 		os.Remove(claim)
 		os.Remove(filepath.Dir(claim))
 		os.RemoveAll(m.carryDir())
-		egress.Forget(m.Dirs.Egress(), m.EgressSandbox())
+		egress.Forget(m.Dirs.Egress(), m.egressSandbox())
 		places = nil
 	} else if m.carried(filled, nil) != nil {
 		aside := m.asideDir()
@@ -106,14 +106,14 @@ func (m *Manager) Remove(ctx context.Context, want Want, purge bool) (kept strin
 		}
 		places = append(places, aside)
 	}
-	if err := os.Remove(m.recordPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := m.store().Delete(); err != nil {
 		return "", err
 	}
 	return strings.Join(places, " and "), shared
 }
 
-// Discard removes a throwaway sandbox. r is nil if it never answered.
-func (m *Manager) Discard(ctx context.Context, r *Record) error {
+// discard removes a throwaway sandbox. r is nil if it never answered.
+func (m *Manager) discard(ctx context.Context, r *Record) error {
 	ctx, cancel := detached(ctx)
 	defer cancel()
 	defer m.forgetThrowaway()

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 )
 
 // stopGrace is how long a container's processes get to end by themselves.
 const stopGrace = 10 * time.Second
 
 // recreate replaces a container, or its absence, because the user has asked.
-func (m *Manager) recreate(ctx context.Context, old *engine.Container, was, next *Record, want Want) (*Box, error) {
+func (m *Manager) recreate(ctx context.Context, old *engine.Container, was, next *Record, want Want) (*Conn, error) {
 	var from *Snapshot
 	if want.Snapshot == "" {
 		next.Layer = ""
@@ -38,11 +39,11 @@ func (m *Manager) recreate(ctx context.Context, old *engine.Container, was, next
 
 // replace swaps old for a container made to next. old goes only once the new
 // one answers and has the user's files. from, if set, supplies those files.
-func (m *Manager) replace(ctx context.Context, old *engine.Container, was, next *Record, from *Snapshot) (*Box, error) {
+func (m *Manager) replace(ctx context.Context, old *engine.Container, was, next *Record, from *Snapshot) (*Conn, error) {
 	if err := os.MkdirAll(m.carryDir(), 0o700); err != nil {
 		return nil, err
 	}
-	box, err := m.successor(ctx, old, was, next, from)
+	conn, err := m.successor(ctx, old, was, next, from)
 	if err != nil {
 		return nil, errors.Join(err, m.retreat(ctx, old, was))
 	}
@@ -52,25 +53,25 @@ func (m *Manager) replace(ctx context.Context, old *engine.Container, was, next 
 	defer cancel()
 	m.Engine.Stop(ctx, old.ID, stopGrace)
 	if err = m.Engine.Remove(ctx, old.ID, true); err == nil {
-		err = m.Engine.Rename(ctx, box.Container, m.containerName())
+		err = m.Engine.Rename(ctx, conn.Container, m.containerName())
 	}
 	if err != nil {
-		box.Link.Close()
+		conn.Link.Close()
 		return nil, fmt.Errorf("cannot put the new container in the old one's place: %w; the next command tries again", err)
 	}
 	os.RemoveAll(m.carryDir())
 	if was.Layer != "" {
 		m.pruneLayers(ctx)
 	}
-	box.Notices = append(box.Notices, m.leftBehind(was, next)...)
-	return box, nil
+	conn.Notices = append(conn.Notices, m.leftBehind(was, next)...)
+	return conn, nil
 }
 
 // successor makes the new container beside the old one, and fills it.
-func (m *Manager) successor(ctx context.Context, old *engine.Container, was, next *Record, from *Snapshot) (*Box, error) {
+func (m *Manager) successor(ctx context.Context, old *engine.Container, was, next *Record, from *Snapshot) (*Conn, error) {
 	// The copy is taken as late as can be, since the old container runs on.
 	inMemory := sync.OnceValues(func() (*carry, error) { return m.packMemory(ctx, old, was) })
-	if was.Settings.PublishesPorts(m.Host) && next.Settings.PublishesPorts(m.Host) {
+	if was.Settings.PublishesPorts(m.host) && next.Settings.PublishesPorts(m.host) {
 		// Only one of them can have a port.
 		if _, err := m.image(ctx, next); err != nil {
 			return nil, err
@@ -80,15 +81,15 @@ func (m *Manager) successor(ctx context.Context, old *engine.Container, was, nex
 		}
 		m.Engine.Stop(ctx, old.ID, stopGrace)
 	}
-	return m.create(ctx, m.nextName(), next, func(box *Box) error {
+	return m.create(ctx, m.nextName(), next, func(conn *Conn) error {
 		if from != nil {
-			return m.restore(ctx, box, was, from, old)
+			return m.restore(ctx, conn, was, from, old)
 		}
 		c, err := inMemory()
 		if c == nil {
 			return err
 		}
-		return m.moveIn(ctx, box, c)
+		return m.moveIn(ctx, conn, c)
 	})
 }
 
@@ -98,13 +99,13 @@ func (m *Manager) packMemory(ctx context.Context, old *engine.Container, was *Re
 		return nil, nil
 	}
 	c := &carry{Instance: was.Instance, Finished: old.Finished}
-	box, err := m.borrow(ctx, old, was)
+	conn, err := m.attachForFiles(ctx, old, was)
 	if err == nil {
-		defer box.Link.Close()
-		err = m.pack(ctx, box, c)
+		defer conn.Link.Close()
+		err = m.pack(ctx, conn, c)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot carry the sandbox's files over to a new container: %w; to go on without them, run hutch stop first", err)
+		return nil, hint.With(fmt.Errorf("cannot carry the sandbox's files over to a new container: %w; to go on without them, stop it first", err), hint.Stop)
 	}
 	return c, nil
 }

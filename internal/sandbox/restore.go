@@ -20,7 +20,7 @@ func (m *Manager) usableSnapshot(ctx context.Context, ref string) (*Snapshot, er
 		return nil, fmt.Errorf("the snapshot %q was taken %w", ref, errNewer)
 	} else if s.Record == nil || len(s.Archives) != len(s.Record.Own) {
 		err = errors.New("its description cannot be read")
-	} else if _, err = m.Engine.Image(ctx, s.Layer); errors.Is(err, engine.ErrNotFound) {
+	} else if _, err = m.image(ctx, &Record{Layer: s.Layer}); errors.Is(err, engine.ErrNotFound) {
 		err = fmt.Errorf("this engine does not have its image, %s", s.Layer)
 	}
 	for _, a := range s.Archives {
@@ -42,9 +42,9 @@ func (s *Snapshot) applyTo(r *Record) {
 
 // restore gives a new container the files of s. After an error, the persistent
 // files are as they were, or will be put back. old, if set, is being replaced.
-func (m *Manager) restore(ctx context.Context, box *Box, was *Record, s *Snapshot, old *engine.Container) error {
-	m.Progress("restoring the sandbox's files", 0, 0)
-	r := box.Record
+func (m *Manager) restore(ctx context.Context, conn *Conn, was *Record, s *Snapshot, old *engine.Container) error {
+	m.progress("restoring the sandbox's files", 0, 0)
+	r := conn.Record
 	var undo *carry
 	if r.Persistent() {
 		if other, err := m.sharer(ctx, r); err != nil {
@@ -59,27 +59,27 @@ func (m *Manager) restore(ctx context.Context, box *Box, was *Record, s *Snapsho
 			}
 		}
 		undo = &carry{Instance: was.Instance, Place: m.filesPlace(r)}
-		if err := m.pack(ctx, box, undo); err != nil {
+		if err := m.pack(ctx, conn, undo); err != nil {
 			return fmt.Errorf("the snapshot was not restored, because the present files cannot be saved first: %w", err)
 		}
 		var cancel func()
 		ctx, cancel = lingering(ctx)
 		defer cancel()
 	}
-	covered, err := unpackAll(ctx, box, m.snapshotDir(s.ID), s.Archives, true)
+	covered, err := unpackAll(ctx, conn, m.snapshotDir(s.ID), s.Archives, true)
 	if err != nil {
 		if undo != nil {
-			if _, err := unpackAll(ctx, box, undo.dir, undo.Archives, true); err == nil {
+			if _, err := unpackAll(ctx, conn, undo.dir, undo.Archives, true); err == nil {
 				os.RemoveAll(undo.dir)
 			}
 		}
 		return fmt.Errorf("the snapshot was not restored: %w", err)
 	}
 	for _, a := range covered {
-		box.Notices = append(box.Notices, fmt.Sprintf("files of the snapshot's %s were not restored, because a mount of yours is there", a.Target))
+		conn.Notices = append(conn.Notices, fmt.Sprintf("files of the snapshot's %s were not restored, because a mount of yours is there", a.Target))
 	}
 	if r.mounted("/workspace") && !slices.Contains(r.Own, "/workspace") {
-		box.Notices = append(box.Notices, "/workspace is a mount of yours, so it is shared with the host and no part of the snapshot")
+		conn.Notices = append(conn.Notices, "/workspace is a mount of yours, so it is shared with the host and no part of the snapshot")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
@@ -24,10 +25,10 @@ func (m *Manager) find(ctx context.Context) (*engine.Container, error) {
 	} else if nextErr != nil {
 		return nil, nextErr
 	}
-	_, filed, recordErr := m.recordOf(next)
+	_, saved, recordErr := m.recordOf(next)
 	if recordErr != nil {
 		return nil, recordErr
-	} else if !filed {
+	} else if !saved {
 		return c, cmp.Or(m.Engine.Remove(ctx, next.ID, true), err)
 	}
 	if c != nil {
@@ -49,25 +50,25 @@ func (m *Manager) abandoned(ctx context.Context, c *engine.Container) bool {
 }
 
 // revive attaches to a container, whatever state it is in.
-func (m *Manager) revive(ctx context.Context, c *engine.Container, r *Record) (box *Box, err error) {
-	notices := m.podNotices(c, r)
+func (m *Manager) revive(ctx context.Context, c *engine.Container, r *Record) (conn *Conn, err error) {
+	notices := m.restartNotices(c, r)
 	err = m.enter(ctx, c, r, func() (err error) {
-		if box, err = m.attach(ctx, c.ID, r); err == nil {
-			box.Notices = append(notices, box.Notices...)
+		if conn, err = m.attach(ctx, c.ID, r); err == nil {
+			conn.Notices = append(notices, conn.Notices...)
 		}
 		return err
 	})
-	return box, err
+	return conn, err
 }
 
-// borrow connects for hutch's own work on the files. That takes no egress
+// attachForFiles connects for hutch's own work on the files. That takes no egress
 // grant, so a key that has gone missing does not stand in its way.
-func (m *Manager) borrow(ctx context.Context, c *engine.Container, r *Record) (*Box, error) {
-	box := &Box{Container: c.ID, Record: r}
-	return box, m.enter(ctx, c, r, func() (err error) {
+func (m *Manager) attachForFiles(ctx context.Context, c *engine.Container, r *Record) (*Conn, error) {
+	conn := &Conn{Container: c.ID, Record: r}
+	return conn, m.enter(ctx, c, r, func() (err error) {
 		ctx, cancel := context.WithTimeout(ctx, attachTimeout)
 		defer cancel()
-		box.Link, err = link.Dial(ctx, m.Engine, c.ID)
+		conn.Link, err = link.Dial(ctx, m.Engine, c.ID)
 		return err
 	})
 }
@@ -88,7 +89,7 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 			if now, findErr := m.Engine.Find(ctx, c.ID); errors.Is(findErr, engine.ErrNotFound) || findErr == nil && now.State == engine.Removing {
 				return errAgain
 			}
-			return fmt.Errorf("cannot start the sandbox again: %w; mend that, or pass --recreate", err)
+			return hint.With(fmt.Errorf("cannot start the sandbox again: %w; mend that, or recreate the container", err), hint.Recreate)
 		}
 		c.State = engine.Running
 	}
@@ -104,7 +105,7 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 			return m.explainFailure(ctx, c.ID, r, err)
 		}
 		if attempt == 4 || errors.Is(err, context.DeadlineExceeded) && attempt > 0 {
-			return fmt.Errorf("the sandbox is running, but does not answer: %w; hutch stop restarts it", err)
+			return hint.With(fmt.Errorf("the sandbox is running, but does not answer: %w; stop it, and it starts again", err), hint.Stop)
 		}
 		// The agent may have deleted the guest, or used up the pids.
 		m.install(ctx, c.ID, r, true)
@@ -112,13 +113,13 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 	}
 }
 
-// Replacing reports whether a replacement is under way, or was cut short. What
+// replacing reports whether a replacement is under way, or was cut short. What
 // is written to the old container's memory then may never reach the new one.
-func (m *Manager) Replacing() bool { return exists(m.carryDir()) }
+func (m *Manager) replacing() bool { return exists(m.carryDir()) }
 
-// Settle waits for a replacement to end, or clears up after it.
-func (m *Manager) Settle(ctx context.Context) (notices []string, err error) {
-	unlock, err := m.lock(ctx)
+// awaitReplacement waits for a replacement to end, or clears up after it.
+func (m *Manager) awaitReplacement(ctx context.Context) (notices []string, err error) {
+	ctx, unlock, err := m.store().Lock(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -136,16 +137,11 @@ func (m *Manager) Settle(ctx context.Context) (notices []string, err error) {
 	return m.settle(ctx, c, was)
 }
 
-// Wake resumes the container if someone has paused it.
-func (m *Manager) Wake(ctx context.Context, id string) error {
-	unlock, err := m.lock(ctx) // a snapshot pauses it too
-	if err != nil {
-		return err
+// restartNotices tells of a restart that the guest cannot know about, because
+// its last run left it nothing.
+func (m *Manager) restartNotices(c *engine.Container, r *Record) []string {
+	if !m.Traits.StopLosesLayer || c.State == engine.Running || r.Persistent() {
+		return nil
 	}
-	defer unlock()
-	c, err := m.Engine.Find(ctx, id)
-	if err == nil && c.State == engine.Paused {
-		err = m.Engine.Start(ctx, id)
-	}
-	return err
+	return []string{"the sandbox's pod had ended and it was started again in a new one: its files, sessions and processes are gone"}
 }

@@ -12,7 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
@@ -38,12 +40,13 @@ func (m *Manager) snapshotDir(id string) string {
 
 func (m *Manager) layerRepository() string { return "hutch-snapshot-" + m.Identity.Scope() }
 
-// Snapshot saves a sandbox. name may be empty.
-func (m *Manager) Snapshot(ctx context.Context, box *Box, name string) (_ *Snapshot, err error) {
-	if err := m.canSnapshot(); err != nil {
+// snapshot saves a sandbox. name may be empty.
+func (m *Manager) snapshot(ctx context.Context, conn *Conn, name string) (_ *Snapshot, err error) {
+	layers, err := m.layers()
+	if err != nil {
 		return nil, err
 	}
-	unlock, err := m.lock(ctx)
+	ctx, unlock, err := m.store().Lock(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +54,7 @@ func (m *Manager) Snapshot(ctx context.Context, box *Box, name string) (_ *Snaps
 	if _, err := m.findSnapshot(name); name != "" && err == nil {
 		return nil, takenError(fmt.Sprintf("a snapshot named %q exists already; choose another name, or remove that one", name))
 	}
-	s := &Snapshot{Version: snapshotVersion, ID: newID(), Name: name, Sandbox: m.Identity.Name, Created: time.Now(), Record: m.Latest(box.Record)}
+	s := &Snapshot{Version: snapshotVersion, ID: newID(), Name: name, Sandbox: m.Identity.Name, Created: time.Now(), Record: m.latest(conn.Record)}
 	s.Layer = m.layerRepository() + ":" + s.ID
 	dir := m.snapshotDir(s.ID)
 	defer func() {
@@ -61,15 +64,15 @@ func (m *Manager) Snapshot(ctx context.Context, box *Box, name string) (_ *Snaps
 			err = fmt.Errorf("cannot take a snapshot: %w", err)
 		}
 	}()
-	if _, err := box.Link.Call(ctx, wire.Request{Op: wire.OpFlush}); err != nil {
+	if _, err := conn.Link.Call(ctx, wire.Request{Op: wire.OpFlush}); err != nil {
 		return nil, err
 	}
-	m.Progress("saving the sandbox's files", 0, 0)
-	if s.Archives, err = packAll(ctx, box.Link, box.Record, dir); err != nil {
+	m.progress("saving the sandbox's files", 0, 0)
+	if s.Archives, err = packAll(ctx, conn.Link, conn.Record, dir); err != nil {
 		return nil, err
 	}
-	m.Progress("saving the container's layer", 0, 0)
-	if err := m.Engine.Commit(ctx, box.Container, s.Layer); err != nil {
+	m.progress("saving the container's layer", 0, 0)
+	if err := layers.Commit(ctx, conn.Container, s.Layer); err != nil {
 		return nil, err
 	}
 	data, _ := json.Marshal(s)
@@ -107,7 +110,7 @@ func (m *Manager) findSnapshot(ref string) (*Snapshot, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return nil, fmt.Errorf("the snapshot %q was %w; hutch snapshot ls lists them", ref, ErrNotFound)
+	return nil, hint.With(fmt.Errorf("the snapshot %q was %w", ref, ErrNotFound), "hutch snapshot ls lists them")
 }
 
 // RemoveSnapshot deletes a snapshot. Its image stays while a sandbox runs on it.
@@ -125,10 +128,64 @@ func (m *Manager) RemoveSnapshot(ctx context.Context, ref string) error {
 func (m *Manager) pruneLayers(ctx context.Context) {
 	ctx, cancel := detached(ctx)
 	defer cancel()
-	refs, _ := m.Engine.ImageRefs(ctx, m.layerRepository())
+	layers, err := m.layers()
+	if err != nil {
+		return
+	}
+	refs, _ := layers.ImageRefs(ctx, m.layerRepository())
 	for _, ref := range refs {
 		if _, err := os.Stat(m.snapshotDir(ref[strings.LastIndexByte(ref, ':')+1:])); errors.Is(err, fs.ErrNotExist) {
-			m.Engine.RemoveImage(ctx, ref)
+			layers.RemoveImage(ctx, ref)
 		}
 	}
+}
+
+// layers returns the engine's ability to make images.
+func (m *Manager) layers() (engine.Layers, error) {
+	if layers, ok := m.Engine.(engine.Layers); ok {
+		return layers, nil
+	}
+	return nil, hint.With(fmt.Errorf("a snapshot or fork takes the container's layer, which %s cannot save: %w; build an image, or copy the files out",
+		m.Traits.Name, errors.ErrUnsupported), hint.Copy)
+}
+
+// Snapshot saves the sandbox, which runs on. name may be empty.
+func (h *Handle) Snapshot(ctx context.Context, name string) (*Snapshot, error) {
+	if err := CheckName("snapshot", name); err != nil {
+		return nil, err
+	}
+	conn, err := h.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return h.manager.snapshot(ctx, conn, name)
+}
+
+// Restore takes the sandbox back to a snapshot, given by id or name.
+func (h *Handle) Restore(ctx context.Context, snapshot string) error {
+	if snapshot == "" {
+		return fmt.Errorf("the snapshot with no name was %w; give an id or a name", ErrNotFound)
+	}
+	if err := h.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer h.releaseTurn()
+	want := h.conn.again()
+	want.Recreate, want.Snapshot = true, snapshot
+	return h.untilClosed(ctx, func(ctx context.Context) error { return h.reopen(ctx, want) })
+}
+
+// Fork opens a copy of the sandbox. With an empty name the copy is a throwaway.
+func (h *Handle) Fork(ctx context.Context, name string) (*Handle, error) {
+	if err := CheckName("sandbox", name); err != nil {
+		return nil, err
+	}
+	saved, err := h.Snapshot(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	defer h.manager.RemoveSnapshot(ctx, saved.ID)
+	c := h.manager.config.AsItIs()
+	c.Name, c.Snapshot, c.MustBeNew, c.Endpoint, c.Defaults.PersistDir = name, saved.ID, true, h.manager.Engine.Endpoint(), ""
+	return Open(ctx, c)
 }

@@ -1,10 +1,7 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
@@ -40,8 +37,8 @@ func (r *Record) with(want Want) *Record {
 	return &next
 }
 
-// news is what the caller should hear about a container that it is to reuse.
-func (r *Record) news(want Want) []string {
+// reuseNotices is what the caller should hear about a container that it is to reuse.
+func (r *Record) reuseNotices(want Want) []string {
 	switch {
 	case want.Last != nil && want.Last.Instance != r.Instance:
 		return []string{"another process has given the sandbox a new container, so its earlier processes are gone, and its sessions and files may differ"}
@@ -50,38 +47,4 @@ func (r *Record) news(want Want) []string {
 			want.Defaults.Image, r.Settings.Image)}
 	}
 	return nil
-}
-
-func (m *Manager) taken() error {
-	return takenError(fmt.Sprintf("a sandbox named %q exists already, or its files do; choose another name, or delete it with hutch rm --purge", m.Identity.Name))
-}
-
-type takenError string
-
-func (e takenError) Error() string { return string(e) }
-func (e takenError) Unwrap() error { return fs.ErrExist }
-
-// A ChangeError lists settings that differ from a container's, and that only a
-// new one can have.
-type ChangeError struct {
-	Name     string
-	Settings []string
-}
-
-// ErrChanged is what every ChangeError matches.
-var ErrChanged = errors.New("the settings need a new container")
-
-func (e *ChangeError) Unwrap() error { return ErrChanged }
-
-func (e *ChangeError) Error() string {
-	return fmt.Sprintf("the sandbox %q was made with other settings: %s; pass --recreate to replace its container (/root and /workspace are kept), or leave the setting out",
-		e.Name, strings.Join(e.Settings, ", "))
-}
-
-// Latest returns r with the changes that other processes have made in place.
-func (m *Manager) Latest(r *Record) *Record {
-	if now, _ := m.loadRecord(); now != nil && now.Instance == r.Instance {
-		return now
-	}
-	return r
 }

@@ -63,7 +63,7 @@ func FuzzCreate(f *testing.F) {
 			return
 		}
 		lease.Template = "" // it has to be one of the server's
-		if data, _ := json.Marshal(lease); len(data) > engine.MaxNote-4<<10 {
+		if data, _ := json.Marshal(lease); len(data) > engine.MaxAnnotation-4<<10 {
 			t.Errorf("a lease of %d bytes leaves no room in a note", len(data))
 		}
 	})

@@ -19,18 +19,18 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
-// With makes the named sandboxes that are opened with ctx connect through
-// keepers. If one cannot be had, warn is told why and the connection is direct.
-func With(ctx context.Context, warn func(string)) context.Context {
-	return link.WithCarrier(ctx, func(ctx context.Context, endpoint, container string, grant *egress.Grant) io.ReadWriteCloser {
-		conn, err := connect(ctx, endpoint, container, hello{grant, link.IsVisit(ctx)})
+// Relay connects sandboxes through keepers. If one cannot be had, warn is told
+// why and the connection is direct. noCommands is that of the sandbox's Config.
+func Relay(noCommands bool, warn func(string)) link.Relay {
+	return func(ctx context.Context, endpoint, container string, grant *egress.Grant) io.ReadWriteCloser {
+		conn, err := connect(ctx, endpoint, container, hello{grant, noCommands})
 		if err == nil {
 			return conn
 		} else if ctx.Err() == nil {
 			warn(fmt.Sprintf("no background keeper (%v), so each call is slower and jobs lose the proxy when it ends", err))
 		}
 		return nil
-	})
+	}
 }
 
 func connect(ctx context.Context, endpoint, container string, h hello) (net.Conn, error) {

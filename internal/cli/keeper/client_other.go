@@ -2,7 +2,7 @@
 
 package keeper
 
-import "context"
+import "github.com/hutch-sandbox/hutch/internal/sandbox/link"
 
-// With changes nothing here, where a process cannot inherit a socket.
-func With(ctx context.Context, _ func(string)) context.Context { return ctx }
+// Relay is nil here, where a process cannot inherit a socket.
+func Relay(bool, func(string)) link.Relay { return nil }

@@ -16,8 +16,9 @@ const Command = "keeper"
 
 type hello struct {
 	Grant *egress.Grant `json:"grant"`
-	// Visit offers the grant only to a keeper that has none.
-	Visit bool `json:"visit"`
+	// NoCommands offers the grant only to a keeper that has none, because a
+	// client that starts no command may well lack the keys.
+	NoCommands bool `json:"no_commands"`
 }
 
 const (

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
@@ -50,12 +51,14 @@ func TestKeeper(t *testing.T) {
 	cfg.Name, cfg.Network = "kept", hutch.NetworkProxy
 	var warnings []string
 	open := func(t *testing.T) *hutch.Sandbox {
-		box, err := hutch.Open(With(t.Context(), func(text string) { warnings = append(warnings, text) }), cfg)
+		c := sandbox.ConfigFrom(cfg)
+		c.Relay = Relay(false, func(text string) { warnings = append(warnings, text) })
+		box, err := sandbox.Open(t.Context(), c)
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { box.Close() })
-		return box
+		return (*hutch.Sandbox)(box)
 	}
 	inspect := func() hutch.Info {
 		info, err := hutch.Inspect(t.Context(), cfg)

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/engine/docker"
+	"github.com/hutch-sandbox/hutch/internal/engine/dial"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
@@ -54,7 +54,7 @@ func serve(ctx context.Context, endpoint, container string, idle time.Duration) 
 	own, _ := os.Lstat(socket)
 
 	k := &keeper{lastClient: time.Now()}
-	k.link, k.err = dial(ctx, endpoint, container)
+	k.link, k.err = dialGuest(ctx, endpoint, container)
 	// The client that started this keeper is waiting, and is to hear of a failure.
 	k.accept(listener)
 	if k.err == nil {
@@ -76,20 +76,14 @@ func serve(ctx context.Context, endpoint, container string, idle time.Duration) 
 	return k.err
 }
 
-func dial(ctx context.Context, endpoint, container string) (*link.Link, error) {
+func dialGuest(ctx context.Context, endpoint, container string) (*link.Link, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialLimit)
 	defer cancel()
-	var eng engine.Engine
-	var err error
-	if engine.IsCluster(endpoint) {
-		eng, err = engine.DialCluster(ctx, engine.ClusterOptions{Endpoint: endpoint})
-	} else {
-		eng, err = docker.Dial(ctx, docker.Options{Endpoint: endpoint})
-	}
+	eng, err := dial.Engine(ctx, engine.Options{Endpoint: endpoint})
 	if err != nil {
 		return nil, err
 	}
-	defer eng.Close()
+	defer eng.CloseIdle()
 	return link.Dial(ctx, eng, container)
 }
 
@@ -140,7 +134,7 @@ func (k *keeper) admit(h *hello) bool {
 		return false
 	}
 	k.clients++
-	if h.Visit && k.egress {
+	if h.NoCommands && k.egress {
 		h.Grant = nil
 	}
 	k.egress = k.egress || h.Grant != nil

@@ -63,7 +63,7 @@ func (m machine) reaches(kind, want string) {
 	for range 2 { // the second time by its endpoint
 		e, err := Dial(m.Context(), o)
 		check(m, err)
-		e.Close()
+		e.CloseIdle()
 		if o.Endpoint = e.Endpoint(); o.Endpoint != want {
 			m.Errorf("reached %s, want %s", o.Endpoint, want)
 		}
@@ -220,7 +220,7 @@ func TestGoesWhereDockerGoes(t *testing.T) {
 				t.Errorf("%s: %q reached %+v, %v", c.env, o.Endpoint, facts, err)
 			}
 			o.Endpoint = e.Endpoint()
-			e.Close()
+			e.CloseIdle()
 		}
 	}
 }
@@ -239,7 +239,7 @@ func TestSSH(t *testing.T) {
 		}
 		e, err := Dial(r.ctx, o)
 		r.ok(err)
-		defer e.Close()
+		defer e.CloseIdle()
 		if facts, err := e.Facts(r.ctx); !facts.Remote || facts.Name != r.facts.Name {
 			r.Errorf("got %+v, %v", facts, err)
 		}

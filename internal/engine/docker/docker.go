@@ -59,7 +59,13 @@ type Engine struct {
 	created   atomic.Pointer[string] // the container that Create has just made
 }
 
-var _ engine.Engine = (*Engine)(nil)
+var _ interface {
+	engine.Engine
+	engine.Layers
+	engine.Pauser
+	engine.Updater
+	engine.Annotator
+} = (*Engine)(nil)
 
 // Dial finds an engine and pings it, within five seconds. If none answers, the
 // error is an [*engine.UnavailableError].
@@ -77,7 +83,7 @@ func Dial(ctx context.Context, o Options) (*Engine, error) {
 	for c := range o.candidates() {
 		e, err := dial(bounded, o, c)
 		if err == nil && o.Kind == "podman" && e.podman == "" {
-			e.Close()
+			e.CloseIdle()
 			err = errors.New("this is Docker")
 			c.chosen = o.Endpoint != ""
 		}
@@ -116,7 +122,7 @@ func dial(ctx context.Context, o Options, c candidate) (*Engine, error) {
 		IdleConnTimeout:     30 * time.Second,
 	}
 	if err := e.negotiate(ctx); err != nil {
-		e.Close()
+		e.CloseIdle()
 		return nil, err
 	}
 	return e, nil
@@ -165,11 +171,8 @@ type shared struct{ http.RoundTripper }
 // Endpoint implements [engine.Engine].
 func (e *Engine) Endpoint() string { return e.address.endpoint }
 
-// Close drops idle connections. Streams from Connect stay open.
-func (e *Engine) Close() error {
-	e.transport.CloseIdleConnections()
-	return nil
-}
+// CloseIdle implements [engine.Engine].
+func (e *Engine) CloseIdle() { e.transport.CloseIdleConnections() }
 
 func (e *Engine) name() string {
 	if e.podman != "" {

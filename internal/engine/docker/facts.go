@@ -91,6 +91,8 @@ func (e *Engine) askFacts(ctx context.Context) (allFacts, error) {
 		Remote:   e.address.remote,
 		Runtimes: slices.Sorted(maps.Keys(info.Runtimes)),
 
+		LowPortsClosed: e.podman != "",
+
 		CPULimit: info.CPUCfsQuota, MemoryLimit: info.MemoryLimit, SwapLimit: info.SwapLimit, PIDsLimit: info.PidsLimit,
 	}
 	switch {

@@ -164,10 +164,10 @@ func (e *Engine) Remove(ctx context.Context, id string, force bool) error {
 }
 
 // forget removes the volumes that held what the engine could not about a
-// container. ListNoted takes any note that this leaves.
+// container. ListAnnotated takes any annotation that this leaves.
 func (e *Engine) forget(ctx context.Context, id string) error {
-	if notes, err := e.notes(ctx, id); err == nil {
-		e.removeNotes(ctx, notes[id])
+	if annotations, err := e.annotations(ctx, id); err == nil {
+		e.removeAnnotations(ctx, annotations[id])
 	}
 	return e.forgetLimits(ctx, id)
 }

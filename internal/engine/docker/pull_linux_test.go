@@ -62,7 +62,7 @@ func TestPull(t *testing.T) {
 		}
 		e, err := Dial(r.ctx, o)
 		r.ok(err)
-		defer e.Close()
+		defer e.CloseIdle()
 
 		images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 		serve := func(h http.Handler) string {

@@ -60,7 +60,7 @@ func newRig(t *testing.T, env testenv.Engine) rig {
 	// Podman is slow to give its facts, so the tests share them.
 	e, err := Dial(ctx, Options{Endpoint: env.Endpoint, CacheDir: os.Getenv("HUTCH_TEST_FACTS")})
 	check(t, err)
-	t.Cleanup(func() { e.Close() })
+	t.Cleanup(func() { e.CloseIdle() })
 	facts, err := e.Facts(ctx)
 	check(t, err)
 	if facts.Rootless != env.Rootless || (facts.Name == "Podman") != env.Podman {

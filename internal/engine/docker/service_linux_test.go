@@ -74,7 +74,7 @@ func TestPodmanServiceIsStartedOnceAndAgainAfterIdling(t *testing.T) {
 		t.Fatalf("started %d services", started)
 	}
 	for _, e := range engines {
-		e.Close()
+		e.CloseIdle()
 	}
 	rig{T: t, ctx: bounded(t)}.await("the service to idle out", func() bool { _, running := services(); return running == 0 })
 
@@ -102,7 +102,7 @@ func TestPodmanKeepsItsProxyToItself(t *testing.T) {
 	ctx := bounded(t)
 	e, err := Dial(ctx, m.options())
 	check(t, err)
-	defer e.Close()
+	defer e.CloseIdle()
 	spec := sleeper()
 	spec.Env = []string{"MINE=1"}
 	check(t, e.Import(ctx, spec.Image, archive(file{"empty", 0o644, ""})))

@@ -83,7 +83,7 @@ func serve(t *testing.T, socket string, h http.Handler) string {
 func (s *standIn) dial(t *testing.T) *Engine {
 	e, err := Dial(t.Context(), Options{Endpoint: serve(t, shortDir(t)+"/sock", s)})
 	check(t, err)
-	t.Cleanup(func() { e.Close() })
+	t.Cleanup(func() { e.CloseIdle() })
 	return e
 }
 
@@ -161,7 +161,7 @@ func TestOnlyDefiniteFactsAreKept(t *testing.T) {
 		s.mu.Unlock()
 		e, err := Dial(t.Context(), o)
 		check(t, err)
-		defer e.Close()
+		defer e.CloseIdle()
 		facts, err := e.Facts(t.Context())
 		return facts.CPUs, err
 	}
@@ -198,7 +198,7 @@ func TestOnlyTheEngineSaysNotFound(t *testing.T) {
 	}
 
 	check(t, os.Remove(e.address.socket))
-	e.Close()
+	e.CloseIdle()
 	_, findErr := e.Find(t.Context(), "x")
 	_, listErr := e.List(t.Context(), nil)
 	for _, err := range []error{findErr, listErr, e.Remove(t.Context(), "x", true), e.RemoveVolume(t.Context(), "x")} {

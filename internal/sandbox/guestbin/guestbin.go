@@ -31,7 +31,7 @@ func (s Source) Get(ctx context.Context, arch string) ([]byte, error) {
 			err = check(program, arch)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("the guest that was supplied for %s: %w; write the right ones with hutch guest", arch, err)
+			return nil, fmt.Errorf("the guest that was supplied for %s: %w; supply those that hutch guest writes", arch, err)
 		}
 		return program, nil
 	}

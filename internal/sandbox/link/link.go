@@ -18,7 +18,7 @@ import (
 // A Link is a connection to a guest, which is not trusted.
 type Link struct {
 	*wire.Conn
-	carried bool
+	relayed bool
 
 	mu    sync.Mutex
 	proxy *egress.Proxy // nil until there is a grant
@@ -33,29 +33,16 @@ func Dial(ctx context.Context, eng engine.Engine, container string) (*Link, erro
 	return over(ctx, pipe, false)
 }
 
-// A Carrier is another process that holds streams to guests and serves their
+// A Relay is another process that holds streams to guests and serves their
 // egress. It returns a pipe that speaks as the guest does, or nil if it cannot
 // be of use.
-type Carrier func(ctx context.Context, endpoint, container string, grant *egress.Grant) io.ReadWriteCloser
+type Relay func(ctx context.Context, endpoint, container string, grant *egress.Grant) io.ReadWriteCloser
 
-type carrierKey struct{}
-
-// WithCarrier makes the sandboxes opened with ctx connect through c.
-func WithCarrier(ctx context.Context, c Carrier) context.Context {
-	return context.WithValue(ctx, carrierKey{}, c)
-}
-
-// CarrierFrom returns the carrier of ctx, or nil.
-func CarrierFrom(ctx context.Context) Carrier {
-	c, _ := ctx.Value(carrierKey{}).(Carrier)
-	return c
-}
-
-// Dial connects through the carrier, or directly if c is nil or of no use. The
+// Dial connects through the relay, or directly if r is nil or of no use. The
 // grant may be nil.
-func (c Carrier) Dial(ctx context.Context, eng engine.Engine, container string, grant *egress.Grant) (*Link, error) {
-	if c != nil {
-		if pipe := c(ctx, eng.Endpoint(), container, grant); pipe != nil {
+func (r Relay) Dial(ctx context.Context, eng engine.Engine, container string, grant *egress.Grant) (*Link, error) {
+	if r != nil {
+		if pipe := r(ctx, eng.Endpoint(), container, grant); pipe != nil {
 			return over(ctx, pipe, true)
 		}
 	}
@@ -68,7 +55,7 @@ func (c Carrier) Dial(ctx context.Context, eng engine.Engine, container string, 
 	return l, err
 }
 
-func over(ctx context.Context, pipe io.ReadWriteCloser, carried bool) (*Link, error) {
+func over(ctx context.Context, pipe io.ReadWriteCloser, relayed bool) (*Link, error) {
 	stop := context.AfterFunc(ctx, func() { pipe.Close() })
 	err := readGreeting(pipe)
 	if !stop() {
@@ -78,7 +65,7 @@ func over(ctx context.Context, pipe io.ReadWriteCloser, carried bool) (*Link, er
 		pipe.Close()
 		return nil, err
 	}
-	l := &Link{carried: carried}
+	l := &Link{relayed: relayed}
 	l.Conn = wire.NewConn(pipe, wire.Host, l.serve)
 	return l, nil
 }
@@ -160,10 +147,10 @@ func (l *Link) Upload(ctx context.Context, req wire.Request, write func(io.Write
 	})
 }
 
-// Grant serves the guest's egress from this process, under g. A carried link
+// Grant serves the guest's egress from this process, under g. A relayed link
 // was given its grant when it was made. A nil g changes nothing.
 func (l *Link) Grant(g *egress.Grant) (err error) {
-	if g == nil || l.carried {
+	if g == nil || l.relayed {
 		return nil
 	}
 	l.mu.Lock()

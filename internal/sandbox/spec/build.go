@@ -143,12 +143,12 @@ func (p *Plan) setNetwork(in Input) {
 	if proxy {
 		p.Spec.DNS = []string{"127.0.0.1"}
 	}
-	// Docker opens the low ports by itself and Podman does not. The proxy
-	// listens on 53, 80 and 443, so it cannot leave that to chance.
+	// Not every engine opens the low ports by itself. The proxy listens on 53,
+	// 80 and 443, so it cannot leave that to chance.
 	const lowPorts = "net.ipv4.ip_unprivileged_port_start"
 	mode, _, _ := strings.Cut(p.Spec.Network, ":")
 	shared := mode == "host" || mode == "container" || mode == "ns"
-	if (proxy || in.Facts.Name == "Podman") && !shared {
+	if (proxy || in.Facts.LowPortsClosed) && !shared {
 		sysctls := map[string]string{lowPorts: "0"}
 		maps.Copy(sysctls, p.Spec.Sysctls)
 		p.Spec.Sysctls = sysctls

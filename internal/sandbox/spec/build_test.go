@@ -172,7 +172,7 @@ func TestNetwork(t *testing.T) {
 		{"Podman", "open", "--net container:x", engine.Spec{Network: "container:x"}},
 	} {
 		in := input(t, Settings{Network: c.network, ExtraArgs: strings.Fields(c.args)})
-		in.Facts.Name = c.engine
+		in.Facts.LowPortsClosed = c.engine == "Podman"
 		s := build(t, in).Spec
 		equal(t, engine.Spec{Network: s.Network, DNS: s.DNS, Sysctls: s.Sysctls}, c.want)
 	}

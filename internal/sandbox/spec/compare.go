@@ -2,10 +2,14 @@ package spec
 
 import (
 	"cmp"
+	_ "crypto/sha256" // for the digests in image names
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/distribution/reference"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
@@ -15,7 +19,7 @@ import (
 // variables, the idle timeout and the working directory need nothing of the
 // engine, so they are no drift.
 type Drift struct {
-	Limits    bool // cpus, memory or pids changed, which can be done in place
+	Limits    []string // the keys of the limits that changed, which can be done in place
 	Image     bool
 	Tightened bool // the network is more closed, so the container must be replaced
 	// Refused has a phrase for each setting that only a new container can have.
@@ -33,57 +37,71 @@ func (s Settings) WithDefaults(limits engine.Limits, disk int64) Settings {
 func Compare(was, now Settings) Drift {
 	now = Merge(was, now).effective()
 	was = was.effective()
-	d := Drift{
-		Limits: was.CPUs != now.CPUs || was.Memory != now.Memory || was.PIDs != now.PIDs,
-		Image:  fullImage(was.Image) != fullImage(now.Image),
+	// These differ in their spelling and not in their effect.
+	if sameImage(was.Image, now.Image) {
+		now.Image = was.Image
 	}
-	refuse := func(key string, from, to any) {
-		if from != to {
-			d.Refused = append(d.Refused, fmt.Sprintf("%s (from %v to %v)", key, from, to))
+	if !*was.Persist || !*now.Persist {
+		now.PersistDir = was.PersistDir
+	}
+	if was.Runtime == "" && now.Runtime == "runc" {
+		now.Runtime = ""
+	}
+	var d Drift
+	for _, f := range fields {
+		change := describeChange(f.of(&was).Interface(), f.of(&now).Interface())
+		switch {
+		case f.key == "extra_args":
+			if !sameArgs(was, now) {
+				d.Refused = append(d.Refused, f.key) // they may hold the values of variables, so they are not shown
+			}
+		case change == "" || f.change == changeInGuest:
+		case f.change == changeLimit:
+			d.Limits = append(d.Limits, f.key)
+		case f.change == changeImage:
+			d.Image = true
+		case f.change == changeNetwork && Tighter(now.Network, was.Network):
+			d.Tightened = true
+		case f.change == changeNetwork, f.change == changeRefused:
+			d.Refused = append(d.Refused, fmt.Sprintf("%s (%s)", f.key, change))
 		}
-	}
-	refuseList := func(key string, from, to []string) {
-		var changes []string
-		if added := without(to, from); added != "" {
-			changes = append(changes, "adds "+added)
-		}
-		if dropped := without(from, to); dropped != "" {
-			changes = append(changes, "drops "+dropped)
-		}
-		if changes != nil {
-			d.Refused = append(d.Refused, fmt.Sprintf("%s (%s)", key, strings.Join(changes, "; ")))
-		}
-	}
-	size := func(n int64) string {
-		if n == 0 {
-			return "unlimited"
-		}
-		return formatSize(n)
-	}
-
-	if d.Tightened = Tighter(now.Network, was.Network); !d.Tightened {
-		refuse("network", was.Network, now.Network)
-	}
-	refuse("disk", size(was.Disk), size(now.Disk))
-	refuse("shm_size", size(was.ShmSize), size(now.ShmSize))
-	refuse("persist", *was.Persist, *now.Persist)
-	if *was.Persist && *now.Persist {
-		refuse("persist_dir", cmp.Or(was.PersistDir, "the default"), cmp.Or(now.PersistDir, "the default"))
-	}
-	refuse("mount_cwd", cmp.Or(value(was.HostDir), "off"), cmp.Or(value(now.HostDir), "off"))
-	refuseList("volumes", was.Volumes, now.Volumes)
-	refuseList("credential_files", was.CredentialFiles, now.CredentialFiles)
-	refuseList("read_only_dirs", was.ReadOnlyDirs, now.ReadOnlyDirs)
-	refuse("host_user", value(was.HostUser), value(now.HostUser))
-	refuse("snap_compat", value(was.SnapCompat), value(now.SnapCompat))
-	if was.Runtime != "" || now.Runtime != "runc" {
-		refuse("runtime", cmp.Or(was.Runtime, "the default"), cmp.Or(now.Runtime, "the default"))
-	}
-	if !sameArgs(was, now) {
-		// They may hold the values of variables, so they are not shown.
-		d.Refused = append(d.Refused, "extra_args")
 	}
 	return d
+}
+
+// describeChange says how two values of a setting differ, or returns "".
+func describeChange(from, to any) string {
+	if from, ok := from.([]string); ok {
+		var changes []string
+		if added := without(to.([]string), from); added != "" {
+			changes = append(changes, "adds "+added)
+		}
+		if dropped := without(from, to.([]string)); dropped != "" {
+			changes = append(changes, "drops "+dropped)
+		}
+		return strings.Join(changes, "; ")
+	}
+	if describe(from) == describe(to) {
+		return ""
+	}
+	return fmt.Sprintf("from %s to %s", describe(from), describe(to))
+}
+
+func describe(setting any) string {
+	switch v := setting.(type) {
+	case string:
+		return cmp.Or(v, "the default")
+	case *string:
+		return cmp.Or(value(v), "off")
+	case *bool:
+		return strconv.FormatBool(value(v))
+	case int64:
+		if v == 0 {
+			return "unlimited"
+		}
+		return formatSize(v)
+	}
+	return fmt.Sprint(setting)
 }
 
 // Tighter reports whether the network a is more closed than b.
@@ -128,22 +146,13 @@ func sameArgs(a, b Settings) bool {
 	return errA == nil && errB == nil && reflect.DeepEqual(x, y)
 }
 
-// fullImage spells out the registry, namespace and tag that ref implies.
-func fullImage(ref string) string {
-	name, digest, pinned := strings.Cut(ref, "@")
-	registry, repo, ok := strings.Cut(name, "/")
-	if !ok || !strings.ContainsAny(registry, ".:") && registry != "localhost" {
-		registry, repo = "docker.io", name
+// sameImage reports whether two names mean one image, once the registry,
+// namespace and tag that they imply are spelt out.
+func sameImage(a, b string) bool {
+	if a == b {
+		return true
 	}
-	if registry == "index.docker.io" {
-		registry = "docker.io"
-	}
-	if registry == "docker.io" && !strings.Contains(repo, "/") {
-		repo = "library/" + repo
-	}
-	repo, tag, _ := strings.Cut(repo, ":")
-	if pinned {
-		return registry + "/" + repo + "@" + digest
-	}
-	return registry + "/" + repo + ":" + cmp.Or(tag, "latest")
+	x, errA := reference.ParseDockerRef(a)
+	y, errB := reference.ParseDockerRef(b)
+	return errA == nil && errB == nil && x.String() == y.String()
 }

@@ -90,8 +90,8 @@ func Limits(s Settings, defaults engine.Limits, facts engine.Facts, h Host) (eng
 		}
 		limit.lift()
 		notice := fmt.Sprintf("the sandbox has no %s limit, because %s lacks the %s cgroup controller", limit.key, name, limit.controller)
-		if name == "Kubernetes" {
-			notice = "a pod has no pids limit but its node's podPidsLimit; set pids to unlimited to end this notice"
+		if limit.key == "pids" && facts.NoPIDsLimit != "" {
+			notice = facts.NoPIDsLimit + "; set pids to unlimited to end this notice"
 		}
 		notices = append(notices, notice)
 	}

@@ -4,45 +4,46 @@
 package spec
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
 )
 
-// Settings are the settings that a sandbox remembers. They mean what the
-// fields of hutch.Config mean: zero is unstated and -1 is unlimited. They are
-// stored as JSON, in a label and on the host, so their keys never change.
+// Settings are the settings that a sandbox remembers. Each has the name and the
+// meaning of a field of hutch.Config: zero is unstated and -1 is unlimited.
+//
+// The tags declare the rest. json is the stored name, which never changes. key is
+// the name in the config file, where that differs. change is what it takes to
+// change the setting of a sandbox that exists; fields.go has its values.
 type Settings struct {
-	Image       string        `json:"image,omitzero"`
-	Workdir     string        `json:"workdir,omitzero"`
-	IdleTimeout time.Duration `json:"idle_timeout_ns,omitzero"`
+	Image   string `json:"image,omitzero" change:"image"`
+	Network string `json:"network,omitzero" change:"network"`
 
-	CPUs    float64 `json:"cpus,omitzero"`
-	Memory  int64   `json:"memory,omitzero"`
-	Disk    int64   `json:"disk,omitzero"`
-	PIDs    int64   `json:"pids,omitzero"`
-	ShmSize int64   `json:"shm_size,omitzero"`
+	Workdir     string            `json:"workdir,omitzero" change:"guest"`
+	IdleTimeout time.Duration     `json:"idle_timeout_ns,omitzero" key:"idle_timeout" change:"guest"`
+	Env         map[string]string `json:"env,omitzero" change:"guest"`
 
-	Network string `json:"network,omitzero"`
+	CPUs    float64 `json:"cpus,omitzero" change:"limit"`
+	Memory  int64   `json:"memory,omitzero" change:"limit"`
+	PIDs    int64   `json:"pids,omitzero" change:"limit"`
+	Disk    int64   `json:"disk,omitzero" change:"recreate"`
+	ShmSize int64   `json:"shm_size,omitzero" change:"recreate"`
 
-	Persist    *bool  `json:"persist,omitzero"`
-	PersistDir string `json:"persist_dir,omitzero"`
+	Persist    *bool  `json:"persist,omitzero" change:"recreate"`
+	PersistDir string `json:"persist_dir,omitzero" change:"recreate"`
 	// HostDir is the directory that mount_cwd mounts, or "" for none.
-	HostDir         *string  `json:"host_dir,omitzero"`
-	Volumes         []string `json:"volumes,omitzero"`
-	CredentialFiles []string `json:"credential_files,omitzero"`
-	ReadOnlyDirs    []string `json:"read_only_dirs,omitzero"`
+	HostDir         *string  `json:"host_dir,omitzero" key:"mount_cwd" change:"recreate"`
+	Volumes         []string `json:"volumes,omitzero" change:"recreate"`
+	CredentialFiles []string `json:"credential_files,omitzero" change:"recreate"`
+	ReadOnlyDirs    []string `json:"read_only_dirs,omitzero" change:"recreate"`
 
-	Env map[string]string `json:"env,omitzero"`
-
-	HostUser   *bool    `json:"host_user,omitzero"`
-	SnapCompat *bool    `json:"snap_compat,omitzero"`
-	Runtime    string   `json:"runtime,omitzero"`
-	ExtraArgs  []string `json:"extra_args,omitzero"`
+	HostUser   *bool    `json:"host_user,omitzero" change:"recreate"`
+	SnapCompat *bool    `json:"snap_compat,omitzero" change:"recreate"`
+	Runtime    string   `json:"runtime,omitzero" change:"recreate"`
+	ExtraArgs  []string `json:"extra_args,omitzero" change:"recreate"`
 	// ArgsDir is what relative paths in ExtraArgs start from. Normalize sets it
 	// if there are any, so that a container made again mounts the same files.
-	ArgsDir string `json:"args_dir,omitzero"`
+	ArgsDir string `json:"args_dir,omitzero" key:"-"`
 }
 
 // The values of Settings.Network.
@@ -71,46 +72,22 @@ type Host struct {
 	Private []string
 }
 
-// Merge returns now, with whatever it leaves unstated taken from was. A stated
-// list or map replaces the old one whole.
-func Merge(was, now Settings) Settings {
-	now.Image = cmp.Or(now.Image, was.Image)
-	now.Workdir = cmp.Or(now.Workdir, was.Workdir)
-	now.IdleTimeout = cmp.Or(now.IdleTimeout, was.IdleTimeout)
-	now.CPUs = cmp.Or(now.CPUs, was.CPUs)
-	now.Memory = cmp.Or(now.Memory, was.Memory)
-	now.Disk = cmp.Or(now.Disk, was.Disk)
-	now.PIDs = cmp.Or(now.PIDs, was.PIDs)
-	now.ShmSize = cmp.Or(now.ShmSize, was.ShmSize)
-	now.Network = cmp.Or(now.Network, was.Network)
-	now.Persist = cmp.Or(now.Persist, was.Persist)
-	now.PersistDir = cmp.Or(now.PersistDir, was.PersistDir)
-	now.HostDir = cmp.Or(now.HostDir, was.HostDir)
-	now.HostUser = cmp.Or(now.HostUser, was.HostUser)
-	now.SnapCompat = cmp.Or(now.SnapCompat, was.SnapCompat)
-	now.Runtime = cmp.Or(now.Runtime, was.Runtime)
-	if now.Volumes == nil {
-		now.Volumes = was.Volumes
-	}
-	if now.CredentialFiles == nil {
-		now.CredentialFiles = was.CredentialFiles
-	}
-	if now.ReadOnlyDirs == nil {
-		now.ReadOnlyDirs = was.ReadOnlyDirs
-	}
-	if now.Env == nil {
-		now.Env = was.Env
-	}
-	if now.ExtraArgs == nil {
-		now.ExtraArgs, now.ArgsDir = was.ExtraArgs, was.ArgsDir
-	}
-	return now
-}
-
 // value returns *p, or the zero value for nil.
 func value[T any](p *T) (v T) {
 	if p != nil {
 		v = *p
 	}
 	return v
+}
+
+// Platform is the --platform of the extra args, which are normalized.
+func (s Settings) Platform(h Host) string {
+	extra, _ := s.extra(h)
+	return extra.Platform
+}
+
+// PublishesPorts reports whether the extra args hold any of the host's ports.
+func (s Settings) PublishesPorts(h Host) bool {
+	extra, _ := s.extra(h)
+	return len(extra.Ports) > 0
 }

@@ -6,15 +6,14 @@ import (
 	"errors"
 	"io"
 
-	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/bridge"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // do runs one exchange with the guest, which ends when f returns or the call does.
 func (c *call) do(req wire.Request, f func(*wire.Stream) error) error {
 	req.Caller = wire.Caller{User: cmp.Or(c.user, c.target.User), Dir: wire.Text(c.target.Workdir)}
-	s, err := bridge.Root.(bridge.Calls[hutch.Config, *hutch.Sandbox]).Exchange(c.target.Box, c.ctx, req)
+	s, err := (*sandbox.Handle)(c.target.Box).Exchange(c.ctx, req)
 	if err == nil {
 		defer s.Close()
 		defer context.AfterFunc(c.ctx, func() { s.Close() })()

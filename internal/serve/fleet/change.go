@@ -70,7 +70,7 @@ func (f *Fleet) setDeadline(ctx context.Context, h *held, info *Info, deadline t
 	ctx, cancel := detached(ctx)
 	defer cancel()
 	info.Deadline = deadline.UTC()
-	err := f.manager.Engine.SetNote(ctx, info.container, info.encode())
+	err := f.annotator.SetAnnotation(ctx, info.container, info.encode())
 	if errors.Is(err, engine.ErrNotFound) {
 		f.forget(h)
 		return notFound(h.id)
@@ -93,10 +93,21 @@ func (f *Fleet) Pause(ctx context.Context, id string) error {
 	return err
 }
 
+func (f *Fleet) pauser() (engine.Pauser, error) {
+	if pauser, ok := f.manager.Engine.(engine.Pauser); ok {
+		return pauser, nil
+	}
+	return nil, fmt.Errorf("pausing is %w on %s", ErrUnsupported, f.facts.Name)
+}
+
 func (f *Fleet) pause(ctx context.Context, h *held, info *Info) error {
 	ctx, cancel := detached(ctx)
 	defer cancel()
-	if err := f.manager.Engine.Pause(ctx, info.container); errors.Is(err, engine.ErrUnsupported) {
+	pauser, err := f.pauser()
+	if err != nil {
+		return err
+	}
+	if err := pauser.Pause(ctx, info.container); errors.Is(err, engine.ErrUnsupported) {
 		return fmt.Errorf("pausing is %w on this engine (%v)", ErrUnsupported, err)
 	} else if err != nil {
 		return fmt.Errorf("cannot pause the sandbox: %w", err)

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/bridge"
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/warm"
 )
 
@@ -26,7 +26,7 @@ const (
 // fresh is a sandbox that no client has had.
 type fresh struct {
 	id   string
-	box  *hutch.Sandbox
+	box  *sandbox.Handle
 	made time.Time
 }
 
@@ -34,22 +34,24 @@ func (f *Fleet) newPool(name string, t Template) *warm.Pool[*fresh] {
 	return warm.New(f.life, warm.Options[*fresh]{
 		Size: t.Pool, Discard: f.discard,
 		Make:   func(ctx context.Context) (*fresh, error) { return f.start(ctx, t.Config, false) },
-		Fresh:  func(s *fresh) bool { return time.Since(s.made) < shelfLife && f.root.Box(s.box).Link.Alive() },
+		Fresh:  func(s *fresh) bool { return time.Since(s.made) < shelfLife && s.box.Conn().Link.Alive() },
 		Failed: func(err error) { f.opts.Log.Error("cannot fill the pool", "template", name, "error", err) },
 	})
 }
 
-func (f *Fleet) start(ctx context.Context, cfg hutch.Config, alone bool) (*fresh, error) {
+func (f *Fleet) start(ctx context.Context, cfg hutch.Config, ownRulesOnly bool) (*fresh, error) {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	cfg.Progress = func(p hutch.Progress) { f.notice(p.Message) }
 	id := f.owner + randomText(idLength-ownerLength)
-	box, err := f.open(ctx, id, cfg, bridge.Opening{New: true, Alone: alone})
+	c := servedConfig(id, cfg)
+	c.MustBeNew, c.OwnRulesOnly = true, ownRulesOnly
+	box, err := sandbox.Open(ctx, c)
 	if err != nil {
 		f.manager.Named(namePrefix + id).Forget()
 		return nil, err
 	}
-	for _, text := range box.Notices() {
+	for _, text := range box.TakeNotices() {
 		f.notice(text)
 	}
 	return &fresh{id, box, time.Now()}, nil
@@ -74,7 +76,7 @@ func (f *Fleet) discard(s *fresh) error {
 	defer cancel()
 	s.box.Close()
 	defer f.manager.Named(namePrefix + s.id).Forget()
-	return f.manager.Engine.Remove(ctx, f.root.Box(s.box).Container, true)
+	return f.manager.Engine.Remove(ctx, s.box.Conn().Container, true)
 }
 
 // Template returns the template of that name.
@@ -96,8 +98,9 @@ func (f *Fleet) Create(ctx context.Context, lease Lease, env map[string]string, 
 	cfg, narrowed, err := narrow(t.Config, lease.Only)
 	if err != nil {
 		return Info{}, err
-	} else if lease.AutoPause && f.clustered() {
-		return Info{}, fmt.Errorf("pausing is %w on Kubernetes", ErrUnsupported)
+	}
+	if _, err := f.pauser(); err != nil && lease.AutoPause {
+		return Info{}, err
 	}
 	freeLocked, err := f.reserve(ctx)
 	if err != nil {
@@ -143,13 +146,13 @@ func (f *Fleet) grant(ctx context.Context, s *fresh, lease Lease, env map[string
 		return Info{}, err
 	}
 	defer release()
-	box := f.root.Box(s.box)
+	box := s.box.Conn()
 	if lease.HasEnv {
 		if err := writeEnv(ctx, box, env); err != nil {
 			return Info{}, fmt.Errorf("cannot give the sandbox its variables: %w", err)
 		}
 	}
-	if err := f.manager.Engine.SetNote(ctx, box.Container, lease.encode()); err != nil {
+	if err := f.annotator.SetAnnotation(ctx, box.Container, lease.encode()); err != nil {
 		return Info{}, fmt.Errorf("cannot record the sandbox: %w", err)
 	}
 	info := f.describe(s.id, lease, engine.Container{ID: box.Container, State: engine.Running}, box.Record)
@@ -237,5 +240,3 @@ func (f *Fleet) whileStarting(start func() error) error {
 	defer f.locked(func() { f.starting-- })
 	return start()
 }
-
-func (f *Fleet) clustered() bool { return strings.EqualFold(f.facts.Name, "kubernetes") }

@@ -2,12 +2,11 @@
 // finds them again and ends them at their deadlines.
 //
 // The engine is the record. A sandbox is a container named after its id, and
-// the container's note is its [Lease]. What a Fleet remembers is only a cache,
+// the container's annotation is its [Lease]. What a Fleet remembers is only a cache,
 // so any number of servers can share an engine, and any can be killed.
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -22,7 +21,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/bridge"
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/sandbox"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/warm"
@@ -60,11 +58,11 @@ type Template struct {
 
 // A Fleet is one server's view of the sandboxes. It is safe for concurrent use.
 type Fleet struct {
-	opts    Options
-	root    bridge.Calls[hutch.Config, *hutch.Sandbox]
-	manager *sandbox.Manager
-	facts   engine.Facts
-	pools   map[string]*warm.Pool[*fresh]
+	opts      Options
+	manager   *sandbox.Manager
+	annotator engine.Annotator
+	facts     engine.Facts
+	pools     map[string]*warm.Pool[*fresh]
 
 	owner     string // begins the id of each sandbox made here
 	ownerLock *flock.Flock
@@ -91,18 +89,22 @@ type Fleet struct {
 // New finds the sandboxes that exist, and starts to fill the pools.
 func New(ctx context.Context, opts Options) (*Fleet, error) {
 	f := &Fleet{
-		opts: opts, root: bridge.Root.(bridge.Calls[hutch.Config, *hutch.Sandbox]), owner: randomText(ownerLength),
+		opts: opts, owner: randomText(ownerLength),
 		pools: map[string]*warm.Pool[*fresh]{}, held: map[string]*held{}, ended: map[string]time.Time{},
 		noticed: map[string]bool{}, chores: make(chan struct{}, 8),
 	}
 	for name, t := range opts.Templates {
-		if err := f.root.Check(ctx, t.Config); err != nil {
+		if err := sandbox.ConfigFrom(t.Config).Check(); err != nil {
 			return nil, fmt.Errorf("the template %s: %w", name, err)
 		}
 	}
 	var err error
-	if f.manager, err = f.root.Manager(ctx, opts.Config); err != nil {
+	if f.manager, err = sandbox.Dial(ctx, sandbox.ConfigFrom(opts.Config)); err != nil {
 		return nil, err
+	}
+	var able bool
+	if f.annotator, able = f.manager.Engine.(engine.Annotator); !able {
+		return nil, fmt.Errorf("this engine is %w, because it cannot keep leases", ErrUnsupported)
 	}
 	f.life, f.end = context.WithCancel(context.WithoutCancel(ctx))
 	if f.facts, err = f.manager.Engine.Facts(ctx); err == nil {
@@ -140,7 +142,8 @@ func (f *Fleet) Close() error {
 	err := closing.Wait()
 	f.workers.Wait()
 	f.unlockOwner(err == nil)
-	return cmp.Or(err, f.manager.Engine.Close())
+	f.manager.Close()
+	return err
 }
 
 // Stats are counts for monitoring.

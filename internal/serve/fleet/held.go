@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
@@ -20,7 +19,7 @@ type held struct {
 	updated time.Time
 	tried   time.Time // when it was last found due
 	timer   *time.Timer
-	box     *hutch.Sandbox // nil until it is needed
+	box     *sandbox.Handle // nil until it is needed
 	env     map[string]string
 	dropped bool
 }
@@ -105,7 +104,7 @@ func (f *Fleet) with(ctx context.Context, id string, change func(*held, *Info) e
 }
 
 func (f *Fleet) lookUp(ctx context.Context, h *held) (Info, error) {
-	e, err := f.manager.Named(namePrefix + h.id).InspectNoted(ctx)
+	e, err := f.manager.Named(namePrefix+h.id).InspectAnnotated(ctx, f.annotator)
 	f.mu.Lock()
 	last := h.info
 	f.mu.Unlock()
@@ -117,13 +116,13 @@ func (f *Fleet) lookUp(ctx context.Context, h *held) (Info, error) {
 	} else if err != nil {
 		return Info{}, err
 	}
-	lease, err := decodeLease(e.Note)
+	lease, err := decodeLease(e.Annotation)
 	if errors.Is(err, errNoLease) {
 		if last.ID == "" {
 			return Info{}, notFound(h.id)
 		}
-		// Pruning Docker's volumes takes the notes.
-		lease, err = last.Lease, f.manager.Engine.SetNote(ctx, e.ID, last.encode())
+		// Pruning Docker's volumes takes the annotations.
+		lease, err = last.Lease, f.annotator.SetAnnotation(ctx, e.ID, last.encode())
 	}
 	if err != nil {
 		return Info{}, err

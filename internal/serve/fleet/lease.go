@@ -44,11 +44,11 @@ func (l Lease) encode() string {
 	return string(data)
 }
 
-func decodeLease(note string) (l Lease, err error) {
+func decodeLease(annotation string) (l Lease, err error) {
 	var head struct{ Version int }
-	if json.Unmarshal([]byte(note), &head); head.Version > leaseVersion {
+	if json.Unmarshal([]byte(annotation), &head); head.Version > leaseVersion {
 		return Lease{}, errNewer
-	} else if json.Unmarshal([]byte(note), &l) != nil || l.Version < 1 {
+	} else if json.Unmarshal([]byte(annotation), &l) != nil || l.Version < 1 {
 		return Lease{}, errNoLease
 	}
 	return l, nil

@@ -13,17 +13,17 @@ func TestLeaseVersions(t *testing.T) {
 		t.Errorf("got %s, %v", l.encode(), err)
 	}
 	// A newer server's sandbox must not be taken for a stray.
-	for note, want := range map[string]error{`{"version":2,"deadline":5}`: errNewer, `{"deadline":5,"version":2}`: errNewer, "": errNoLease, "{}": errNoLease} {
-		if _, err := decodeLease(note); !errors.Is(err, want) {
-			t.Errorf("%s: got %v, want %v", note, err, want)
+	for annotation, want := range map[string]error{`{"version":2,"deadline":5}`: errNewer, `{"deadline":5,"version":2}`: errNewer, "": errNoLease, "{}": errNoLease} {
+		if _, err := decodeLease(annotation); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", annotation, err, want)
 		}
 	}
 }
 
 func FuzzLease(f *testing.F) {
 	f.Add(firstLease)
-	f.Fuzz(func(t *testing.T, note string) {
-		if l, err := decodeLease(note); err == nil && l.encode() != "" {
+	f.Fuzz(func(t *testing.T, annotation string) {
+		if l, err := decodeLease(annotation); err == nil && l.encode() != "" {
 			if again, err := decodeLease(l.encode()); err != nil || again.encode() != l.encode() {
 				t.Errorf("%s became %s, %v", l.encode(), again.encode(), err)
 			}

@@ -68,7 +68,7 @@ type refresh struct {
 // and the ids of those that have no lease.
 func (f *Fleet) sync(ctx context.Context) (infos []Info, strays []string, err error) {
 	began := time.Now()
-	entries, err := f.manager.ListNoted(ctx)
+	entries, err := f.manager.ListAnnotated(ctx, f.annotator)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -80,7 +80,7 @@ func (f *Fleet) sync(ctx context.Context) (infos []Info, strays []string, err er
 			continue
 		}
 		seen[id] = true
-		if lease, err := decodeLease(e.Note); err == nil {
+		if lease, err := decodeLease(e.Annotation); err == nil {
 			leased = append(leased, f.describe(id, lease, e.Container, e.Record))
 		} else if errors.Is(err, errNoLease) {
 			strays = append(strays, id)
@@ -89,7 +89,7 @@ func (f *Fleet) sync(ctx context.Context) (infos []Info, strays []string, err er
 
 	// What has happened here since the listing began is newer than it.
 	var gone []*held
-	var noteless []string
+	var unannotated []string
 	f.mu.Lock()
 	f.listed = time.Now()
 	for _, info := range leased {
@@ -113,7 +113,7 @@ func (f *Fleet) sync(ctx context.Context) (infos []Info, strays []string, err er
 		if h == nil || !h.known() {
 			return false
 		}
-		infos, noteless = append(infos, h.info), append(noteless, id)
+		infos, unannotated = append(infos, h.info), append(unannotated, id)
 		return true
 	})
 	for id, h := range f.held {
@@ -126,7 +126,7 @@ func (f *Fleet) sync(ctx context.Context) (infos []Info, strays []string, err er
 	for _, h := range gone {
 		f.forget(h)
 	}
-	for _, id := range noteless {
+	for _, id := range unannotated {
 		f.checkSoon(id)
 	}
 	return infos, strays, nil
@@ -165,8 +165,8 @@ func (f *Fleet) sweep(ctx context.Context, firstSeen map[string]time.Time) error
 			continue
 		}
 		m := f.manager.Named(namePrefix + id)
-		e, err := m.InspectNoted(ctx)
-		if _, leaseErr := decodeLease(e.Note); err != nil || !errors.Is(leaseErr, errNoLease) {
+		e, err := m.InspectAnnotated(ctx, f.annotator)
+		if _, leaseErr := decodeLease(e.Annotation); err != nil || !errors.Is(leaseErr, errNoLease) {
 			continue
 		}
 		if err := m.Engine.Remove(ctx, e.ID, true); err != nil {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hutch-sandbox/hutch"
-	"github.com/hutch-sandbox/hutch/internal/bridge"
+	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
@@ -38,10 +38,10 @@ func (f *Fleet) ready(id string) (Sandbox, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	h := f.held[id]
-	if h == nil || h.box == nil || h.info.Paused || h.info.due() || !f.root.Box(h.box).Link.Alive() {
+	if h == nil || h.box == nil || h.info.Paused || h.info.due() || !h.box.Conn().Link.Alive() {
 		return Sandbox{}, false
 	}
-	return Sandbox{h.info, h.box, h.env}, true
+	return Sandbox{h.info, (*hutch.Sandbox)(h.box), h.env}, true
 }
 
 // Use returns a sandbox for a client's call. If it is paused and resumes on use,
@@ -59,13 +59,14 @@ func (f *Fleet) Use(ctx context.Context, id string, timeout time.Duration) (s Sa
 		}
 		return f.resume(ctx, h, info, timeout)
 	})
-	if err == nil {
-		s.Box, s.Env, err = f.attach(ctx, found, s.Info)
+	if err != nil {
+		return s, err
 	}
-	return s, err
+	handle, env, err := f.attach(ctx, found, s.Info)
+	return Sandbox{s.Info, (*hutch.Sandbox)(handle), env}, err
 }
 
-func (f *Fleet) attach(ctx context.Context, h *held, info Info) (box *hutch.Sandbox, env map[string]string, err error) {
+func (f *Fleet) attach(ctx context.Context, h *held, info Info) (box *sandbox.Handle, env map[string]string, err error) {
 	if err := take(ctx, h.attaching); err != nil {
 		return nil, nil, err
 	}
@@ -82,11 +83,11 @@ func (f *Fleet) attach(ctx context.Context, h *held, info Info) (box *hutch.Sand
 	if t, ok := f.opts.Templates[info.Template]; ok {
 		cfg = t.Config
 	}
-	if box, err = f.open(ctx, h.id, cfg, bridge.Opening{}); err != nil {
+	if box, err = sandbox.Open(ctx, servedConfig(h.id, cfg)); err != nil {
 		return nil, nil, err
 	}
 	if info.HasEnv {
-		env, err = readEnv(ctx, f.root.Box(box))
+		env, err = readEnv(ctx, box.Conn())
 	}
 	f.mu.Lock()
 	if err == nil && h.dropped {
@@ -101,13 +102,16 @@ func (f *Fleet) attach(ctx context.Context, h *held, info Info) (box *hutch.Sand
 	return box, env, err
 }
 
-// restoreEgress connects to the sandboxes whose way out was the last server. In
-// a cluster the other replicas are there, and the sandboxes may be too many.
+// restoreEgress connects to the sandboxes whose way out was the last server. On
+// a shared engine the other replicas are there, and the sandboxes may be too many.
 func (f *Fleet) restoreEgress() {
+	if _, shared := f.manager.Engine.(engine.Shared); shared {
+		return
+	}
 	proxied := map[*held]Info{}
 	f.locked(func() {
 		for _, h := range f.held {
-			if h.info.proxied && !h.info.Paused && !h.info.due() && !f.clustered() {
+			if h.info.proxied && !h.info.Paused && !h.info.due() {
 				proxied[h] = h.info
 			}
 		}
@@ -125,9 +129,12 @@ func (f *Fleet) restoreEgress() {
 	attaching.Wait()
 }
 
-func (f *Fleet) open(ctx context.Context, id string, cfg hutch.Config, how bridge.Opening) (*hutch.Sandbox, error) {
+// servedConfig is a template's config for the sandbox with that id.
+func servedConfig(id string, cfg hutch.Config) sandbox.Config {
 	cfg.Name, cfg.Throwaway, cfg.Persist, cfg.PersistDir, cfg.IdleTimeout = namePrefix+id, false, new(false), "", 0
-	return f.root.Open(ctx, cfg, how)
+	c := sandbox.ConfigFrom(cfg)
+	c.NoRestart = true
+	return c
 }
 
 // The client's variables may be secret, so they are not kept with the engine,
@@ -144,13 +151,13 @@ type storedEnv struct {
 	Env     map[string]string `json:"env"`
 }
 
-func writeEnv(ctx context.Context, box *sandbox.Box, env map[string]string) error {
+func writeEnv(ctx context.Context, box *sandbox.Conn, env map[string]string) error {
 	return box.Link.Upload(ctx, wire.Request{Op: wire.OpWrite, Path: envFile, System: true}, func(w io.Writer) error {
 		return json.NewEncoder(w).Encode(storedEnv{envVersion, env})
 	})
 }
 
-func readEnv(ctx context.Context, box *sandbox.Box) (map[string]string, error) {
+func readEnv(ctx context.Context, box *sandbox.Conn) (map[string]string, error) {
 	var content bytes.Buffer
 	err := box.Link.Do(ctx, wire.Request{Op: wire.OpRead, Path: envFile, System: true}, func(s *wire.Stream) error {
 		_, err := s.RecvReply(nil)

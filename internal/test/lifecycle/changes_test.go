@@ -50,7 +50,7 @@ func TestReopeningWithAChangedNetwork(t *testing.T) {
 	run(t, first, writeFiles+";"+look, "eth0 lo\n"+bothFiles)
 
 	contains(t, run(t, testbox.Open(t, network(hutch.NetworkProxy)), look, "lo proxy\n"+bothFiles), "the network is now proxy")
-	is(t, refused(t, network(hutch.NetworkOpen), "network (from proxy to open)", "--recreate"), hutch.ErrChanged)
+	is(t, refused(t, network(hutch.NetworkOpen), "network (from proxy to open)", "recreate the container"), hutch.ErrChanged)
 	contains(t, run(t, testbox.Open(t, network(hutch.NetworkNone)), look, "lo\n"+bothFiles), "the network is now none")
 	is(t, refused(t, network(hutch.NetworkProxy), "network (from none to proxy)"), hutch.ErrChanged)
 	equal(t, "containers", containers(t, e, cfg), 1)
@@ -58,7 +58,7 @@ func TestReopeningWithAChangedNetwork(t *testing.T) {
 
 	// Nor does losing its container open the network.
 	e.CLI(t, "rm", "--force", inspect(t, cfg).Container)
-	is(t, refused(t, network(hutch.NetworkOpen), "--recreate"), hutch.ErrChanged)
+	is(t, refused(t, network(hutch.NetworkOpen), "recreate the container"), hutch.ErrChanged)
 	run(t, testbox.Open(t, with(network(hutch.NetworkOpen), func(c *hutch.Config) { c.Recreate = true })), look, "eth0 lo\n"+bothFiles)
 }
 
@@ -84,7 +84,7 @@ func TestReopeningWithChangedSettings(t *testing.T) {
 		} {
 			// What could be applied must not be, when the rest is refused.
 			asked := with(bare(cfg), func(c *hutch.Config) { change(c); c.Env = map[string]string{"HALF": "done"} })
-			is(t, refused(t, asked, key, "--recreate"), hutch.ErrChanged)
+			is(t, refused(t, asked, key, "recreate the container"), hutch.ErrChanged)
 		}
 		run(t, testbox.Open(t, cfg), alive+"echo ${HALF-unset}", "unset")
 

@@ -96,7 +96,7 @@ func TestAnEngineThatSeesAnotherDisk(t *testing.T) {
 		mounting := with(cfg, func(c *hutch.Config) { c.MountCWD, c.HostDir = new(true), project })
 		for _, seen := range []string{"/no/such/dir", testenv.TempDir(t)} {
 			r.move(project, seen)
-			refused(t, mounting, "cannot see", "hutch cp")
+			refused(t, mounting, "cannot see", "copy its files in")
 			equal(t, "containers", listed(t, cfg), "")
 		}
 

@@ -20,21 +20,21 @@ import (
 )
 
 // Copying the guest in is the slowest step of a start that hutch can avoid. So a
-// throwaway on this machine has it lent, as read-only mounts. A sandbox that
+// throwaway on this machine has the guest mounted, read-only. A sandbox that
 // lasts gets a copy: it must not depend on a cache, and takes a newer guest at
 // each start.
 
-// lend adds the mounts to the plan, if they will serve.
-func (m *Manager) lend(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts) bool {
+// mountGuest adds the guest and its boot file to the plan, and reports whether it could.
+func (m *Manager) mountGuest(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts) bool {
 	s := &plan.Spec
 	local := runtime.GOOS == "linux" && !facts.Remote && !facts.SELinux && !facts.Snap
 	// Only root can make the guest's directories for itself.
 	plain := s.User == "0:0" && !s.ReadOnly && !plan.Supervised && !r.Proxied()
-	refused := exists(m.unlentNote()) && !olderThan(m.unlentNote(), 24*time.Hour)
+	refused := exists(m.guestMountFailedMarker()) && !olderThan(m.guestMountFailedMarker(), 24*time.Hour)
 	if !s.AutoRemove || s.Name != m.containerName() || !local || !plain || refused {
 		return false
 	}
-	program, err := m.lendableGuest(ctx, r.Image.Arch)
+	program, err := m.guestFile(ctx, r.Image.Arch)
 	if err != nil || os.MkdirAll(filepath.Dir(m.bootPath()), 0o700) != nil || os.WriteFile(m.bootPath(), nil, 0o600) != nil {
 		return false
 	}
@@ -44,9 +44,9 @@ func (m *Manager) lend(ctx context.Context, r *Record, plan *spec.Plan, facts en
 	return true
 }
 
-// lendableGuest returns the path of a file that holds the guest.
-func (m *Manager) lendableGuest(ctx context.Context, arch string) (string, error) {
-	program, err := m.Guests.Get(ctx, arch)
+// guestFile returns the path of a file that holds the guest.
+func (m *Manager) guestFile(ctx context.Context, arch string) (string, error) {
+	program, err := m.guests.Get(ctx, arch)
 	if err != nil {
 		return "", err
 	}
@@ -69,19 +69,19 @@ func (m *Manager) lendableGuest(ctx context.Context, arch string) (string, error
 	return path, nil
 }
 
-// bootPath is the file that is lent as wire.BootFile.
+// bootPath is the file that is mounted at wire.BootFile.
 func (m *Manager) bootPath() string { return m.enginePath(m.ID(), "boot") }
 
-// unlentNote is a file that says that the engine could not use what was lent.
-func (m *Manager) unlentNote() string {
+// guestMountFailedMarker is a file that says that the engine could not run a mounted guest.
+func (m *Manager) guestMountFailedMarker() string {
 	return filepath.Join(m.Dirs.Cache, filepath.Base(m.enginePath("engine", "unlent")))
 }
 
-func (r *Record) lent() bool { return r.mounted(wire.BootFile) }
+func (r *Record) guestMounted() bool { return r.mounted(wire.BootFile) }
 
-// installLent is install for a container that has its guest lent.
-func (m *Manager) installLent(ctx context.Context, id string, boot []byte, knock bool) error {
-	if !knock {
+// installMounted is install for a container that has its guest mounted.
+func (m *Manager) installMounted(ctx context.Context, id string, boot []byte, makeRoom bool) error {
+	if !makeRoom {
 		return os.WriteFile(m.bootPath(), boot, 0o600)
 	}
 	var archive bytes.Buffer

@@ -1,4 +1,4 @@
-package hutch
+package sandbox
 
 import (
 	"context"
@@ -7,19 +7,18 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
-	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
-// overlay returns the variables that go with one command and are never stored:
+// CommandEnv returns the variables that go with one command and are never stored:
 // the stand-in tokens, the forwarded values as they are now, and its own.
-func (s *Sandbox) overlay(ctx context.Context, box *sandbox.Box, own map[string]string) (set map[string]wire.Text, unset []string, err error) {
-	vars, unset, err := s.config.forwarded(s.manager.EnvFile)
+func (h *Handle) CommandEnv(ctx context.Context, conn *Conn, own map[string]string) (set map[string]wire.Text, unset []string, err error) {
+	vars, unset, err := h.manager.forwarded()
 	if err != nil {
 		return nil, nil, err
 	}
-	stated := box.Record.Env()
-	if box.Record.Proxied() {
-		tokens, err := s.renewEgress(ctx, box, vars, own)
+	stated := conn.Record.Env()
+	if conn.Record.Proxied() {
+		tokens, err := h.renewEgress(ctx, conn, vars, own)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -32,23 +31,24 @@ func (s *Sandbox) overlay(ctx context.Context, box *sandbox.Box, own map[string]
 		}
 	}
 	maps.Copy(vars, own)
-	if options, ok := vars["NODE_OPTIONS"]; ok && box.Record.Proxied() {
-		vars["NODE_OPTIONS"] = sandbox.NodeOptions(options)
+	if options, ok := vars["NODE_OPTIONS"]; ok && conn.Record.Proxied() {
+		vars["NODE_OPTIONS"] = proxyNodeOptions(options)
 	}
 	set = make(map[string]wire.Text, len(vars))
 	for name, value := range vars {
 		set[name] = wire.Text(value)
 	}
 	// With no value to forward, the sandbox's own shows again.
-	return set, slices.DeleteFunc(unset, box.Record.Sets), nil
+	return set, slices.DeleteFunc(unset, conn.Record.sets), nil
 }
 
-// forwarded reads the host's variables that c names.
-func (c *Config) forwarded(envFile string) (set map[string]string, unset []string, err error) {
+// forwarded reads the host's variables that the config names.
+func (m *Manager) forwarded() (set map[string]string, unset []string, err error) {
+	c := &m.config
 	if len(c.ForwardEnv)+len(c.PassthroughEnv) == 0 {
 		return map[string]string{}, nil, nil
 	}
-	env, err := hostenv.Load(envFile)
+	env, err := hostenv.Load(c.EnvFile)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -58,18 +58,18 @@ func (c *Config) forwarded(envFile string) (set map[string]string, unset []strin
 
 // renewEgress reads the rules and keys afresh, checks the variables bound for a
 // command against them, and returns the tokens.
-func (s *Sandbox) renewEgress(ctx context.Context, box *sandbox.Box, forwarded, own map[string]string) (map[string]string, error) {
-	grant, notices, err := s.manager.Grant(s.manager.Latest(box.Record))
+func (h *Handle) renewEgress(ctx context.Context, conn *Conn, forwarded, own map[string]string) (map[string]string, error) {
+	grant, notices, err := h.manager.grant(h.manager.latest(conn.Record))
 	if err != nil {
 		return nil, err
 	}
-	for source, vars := range map[string]map[string]string{sandbox.ForwardedSource: forwarded, "the command's env": own} {
+	for source, vars := range map[string]map[string]string{forwardedSource: forwarded, "the command's env": own} {
 		more, err := grant.Screen(source, vars)
 		if err != nil {
 			return nil, err
 		}
 		notices = append(notices, more...)
 	}
-	s.notifyOnce(notices)
-	return grant.Tokens(), box.Renew(ctx, grant)
+	h.notifyOnce(notices)
+	return grant.Tokens(), conn.renew(ctx, grant)
 }

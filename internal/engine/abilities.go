@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"context"
+	"io"
+)
+
+// The interfaces here are optional. A caller finds one by a type assertion on
+// the Engine, and never by asking which engine it has.
+
+// Images is an engine that can describe an image before it runs one. An engine
+// has either this or [Booter].
+type Images interface {
+	// Image describes a local image, or returns ErrNotFound.
+	Image(ctx context.Context, ref string) (*Image, error)
+	// Pull fetches an image with the user's registry credentials. platform and
+	// progress may be empty. progress counts the bytes of all layers.
+	Pull(ctx context.Context, ref, platform string, progress func(done, total int64)) error
+}
+
+// A Booter learns what an image is only by starting a container from it.
+type Booter interface {
+	// Boot is CopyIn and Start in one, for an archive that depends on the image.
+	Boot(ctx context.Context, id, dir string, archive func(*Image) (io.Reader, error)) (notices []string, err error)
+}
+
+// Layers is an engine that can make images, which snapshots and forks need.
+type Layers interface {
+	Images
+	// Import makes an image from a tar archive of a root file system.
+	Import(ctx context.Context, ref string, rootfs io.Reader) error
+	// Commit saves a container's layer as an image, pausing it meanwhile.
+	Commit(ctx context.Context, id, ref string) error
+	// ImageRefs lists the local "repository:tag" names in one repository.
+	ImageRefs(ctx context.Context, repository string) ([]string, error)
+	// RemoveImage never forces: an image in use is an ErrConflict. A missing
+	// one is no error.
+	RemoveImage(ctx context.Context, ref string) error
+}
+
+// A Pauser can suspend a container.
+type Pauser interface {
+	// Pause suspends a running container's processes until Start. One that is
+	// paused already is no error. It can return ErrUnsupported.
+	Pause(ctx context.Context, id string) error
+}
+
+// An Updater can change a container's limits in place.
+type Updater interface {
+	// Update moves limits up or down, and a zero lifts one. It can return
+	// ErrUnsupported, and has then changed nothing.
+	Update(ctx context.Context, id string, limits Limits) error
+}
+
+// An Annotator keeps one changeable text with each container, which is where
+// hutch serve records a lease. Every client of the engine can read the text, the
+// container can neither read nor change it, and it goes when the container does.
+// The methods take a container's ID, and can return ErrNotFound.
+type Annotator interface {
+	// SetAnnotation replaces the text with one of at most MaxAnnotation bytes.
+	SetAnnotation(ctx context.Context, id, text string) error
+	// Annotation returns the text, or "" if the container has none.
+	Annotation(ctx context.Context, id string) (string, error)
+	// ListAnnotated is List with Annotation filled in too.
+	ListAnnotated(ctx context.Context, labels map[string]string) ([]Container, error)
+}
+
+// MaxAnnotation is the size of the longest annotation, in bytes.
+const MaxAnnotation = 64 << 10
+
+// Shared is an engine whose clients have no disk in common, so that it has to
+// hold their records and locks.
+type Shared interface {
+	// Relabel changes some of a container's labels.
+	Relabel(ctx context.Context, id string, labels map[string]string) error
+	// Lock keeps out the other clients that lock the same name, until unlock is
+	// called or this process dies. held derives from ctx, and ends before another
+	// client can take the lock.
+	Lock(ctx context.Context, name string) (held context.Context, unlock func(), err error)
+	// Locked reports whether a live client holds the lock of that name.
+	Locked(ctx context.Context, name string) (bool, error)
+}

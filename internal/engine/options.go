@@ -1,0 +1,56 @@
+package engine
+
+import "time"
+
+// Options say which engine to dial, and how.
+type Options struct {
+	// Name is the engine setting. Without one, Endpoint or else the machine decides.
+	Name string
+	// Endpoint is a user's address for the engine, or one from [Engine.Endpoint].
+	Endpoint string
+	// CacheDir, if set, is where the engine may keep what it can learn again.
+	CacheDir string
+	// Waiting, if set, hears why a container is slow to start.
+	Waiting    func(reason string)
+	Kubernetes Kubernetes
+}
+
+// Kubernetes has the fields of hutch.Kubernetes, which documents them.
+type Kubernetes struct {
+	Kubeconfig, Context, Namespace string
+
+	PullSecrets             []string
+	NodeSelector            map[string]string
+	Tolerations             []string
+	StorageClass            string
+	VolumeSize              int64
+	StartTimeout            time.Duration
+	AcceptUnenforcedNetwork bool
+}
+
+// Traits are what holds for every engine of a kind, and so is known before one
+// is dialled. The zero value is an engine like Docker.
+type Traits struct {
+	// Name is what a refusal calls the engine.
+	Name string
+	// NoHostPaths says that a container can never mount this machine's files.
+	NoHostPaths bool
+	// SharedNames says that a name means one sandbox on every machine, whatever
+	// the state directory.
+	SharedNames bool
+	// StopLosesLayer says that a container starts again from its image.
+	StopLosesLayer bool
+	// StreamsDrop says that a stream from Connect may end while its container
+	// runs on, so that both ends should wait for a new one.
+	StreamsDrop bool
+
+	// Settings, unless it is nil, has the keys of all the settings that the engine
+	// honours. Any other is refused, so a new setting is never silently ignored.
+	Settings []string
+	// Refusals gives the reason and the next step for a setting that is refused.
+	Refusals map[string]string
+	// RefuseMount, if set, gives the same for a volume, or "" to accept it.
+	RefuseMount func(Mount) string
+	// DescribeVolumes, if set, says where the volumes with a prefix really are.
+	DescribeVolumes func(prefix string) string
+}
