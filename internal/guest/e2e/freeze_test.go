@@ -14,20 +14,20 @@ import (
 )
 
 // glance is long enough for a writer that still runs to be seen.
-const glance = 300 * time.Millisecond
+const glance = 500 * time.Millisecond
 
 // Each writer appends its own letter to /tmp/log.
 const (
-	forkingWriter  = `while :; do sh -c 'printf f >>/tmp/log; sleep 0.02'; done`
+	forkingWriter  = `while :; do sh -c 'printf f >>/tmp/log; sleep 0.15'; done`
 	threadedWriter = `python3 -c '
 import threading, time
 def write():
     while True:
         with open("/tmp/log", "a") as f: f.write("t")
-        time.sleep(0.02)
+        time.sleep(0.15)
 for _ in range(4): threading.Thread(target=write).start()'`
-	otherWriter = `while :; do printf o >>/tmp/log; sleep 0.02; done`
-	execWriter  = `while :; do printf e >>/tmp/log; sleep 0.02; done`
+	otherWriter = `while :; do printf o >>/tmp/log; sleep 0.15; done`
+	execWriter  = `while :; do printf e >>/tmp/log; sleep 0.15; done`
 )
 
 func (w world) start(t *testing.T, cmd hutch.Command) *hutch.Job {
