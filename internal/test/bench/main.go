@@ -26,6 +26,8 @@ var rows = []row{
 	{"cli", wholeProcess},
 	{"new", newSandbox},
 	{"pool", fromThePool},
+	{"fork", forks},
+	{"restore", restores},
 	{"bulk", bulk},
 	{"egress", throughEgress},
 	{"idle", idleMemory},
