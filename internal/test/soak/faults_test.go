@@ -10,27 +10,24 @@ import (
 	"time"
 )
 
-// Each fault is over when deal returns. victim names a sandbox.
-var faults = []struct {
-	name string
-	deal func(w *world, victim string, random *rand.Rand)
-}{
-	{"kill the CLI", killClients},
-	{"kill a throwaway's owner", killOwner},
-	{"kill the keepers", func(w *world, _ string, _ *rand.Rand) { w.killAll("keeper") }},
-	{"kill the server", func(w *world, _ string, _ *rand.Rand) { w.killServer(); w.startServer() }},
-	{"kill the guest", killGuest},
-	{"cut the streams", cutStreams},
-	{"restart the engine", restartEngine},
-	{"remove the container", removeContainer},
-	{"pause the container", pauseContainer},
-	{"fill the disk", fillDisk},
+// Each of the worldFaults is over when its function returns. victim names a sandbox.
+var worldFaults = map[string]func(w *world, victim string, random *rand.Rand){
+	"cli":     killClients,
+	"owner":   killOwner,
+	"keeper":  func(w *world, _ string, _ *rand.Rand) { w.killAll("keeper") },
+	"server":  func(w *world, _ string, _ *rand.Rand) { w.killServer(); w.startServer() },
+	"guest":   killGuest,
+	"streams": cutStreams,
+	"engine":  restartEngine,
+	"remove":  removeContainer,
+	"pause":   pauseContainer,
+	"disk":    fillDisk,
 }
 
 // killAll kills the processes that run a subcommand, once there are any.
 func (w *world) killAll(subcommand string) {
 	var pids []int
-	w.eventually(func() error {
+	w.await(func() error {
 		if pids = w.processes(subcommand); pids == nil {
 			return errors.New("no process runs hutch " + subcommand)
 		}
@@ -78,7 +75,7 @@ func restartEngine(w *world, _ string, _ *rand.Rand) {
 func removeContainer(w *world, victim string, _ *rand.Rand) {
 	id := w.container(victim)
 	w.engine.TryCLI("rm", "--force", id) // a client may be removing it too
-	w.eventually(func() error {
+	w.await(func() error {
 		return wantNone("the container is still there", w.engine.CLI(w.t, "ps", "--all", "--quiet", "--filter", "id="+id))
 	})
 }

@@ -9,14 +9,14 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
+	"testing"
 
 	"github.com/hutch-sandbox/hutch"
 )
 
-// processes lists the world's own hutch processes, which it knows by their
+// processes lists the site's own hutch processes, which it knows by their
 // state directory: those that run a subcommand, or with "" all of them.
-func (w *world) processes(subcommand string) (pids []int) {
+func (s *site) processes(subcommand string) (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, e := range entries {
 		pid, err := strconv.Atoi(e.Name())
@@ -24,7 +24,7 @@ func (w *world) processes(subcommand string) (pids []int) {
 			continue
 		}
 		argv := procList(pid, "cmdline")
-		if len(argv) > 1 && argv[0] == w.binary && argv[1] == cmp.Or(subcommand, argv[1]) && slices.Contains(procList(pid, "environ"), "HUTCH_HOME="+w.cfg.Home) {
+		if len(argv) > 1 && argv[0] == s.binary && argv[1] == cmp.Or(subcommand, argv[1]) && slices.Contains(procList(pid, "environ"), "HUTCH_HOME="+s.cfg.Home) {
 			pids = append(pids, pid)
 		}
 	}
@@ -48,7 +48,7 @@ func kill(pids []int) {
 }
 
 func (w *world) awaitDeaths(pids []int) {
-	w.eventually(func() error {
+	w.await(func() error {
 		return wantNone("a killed process lives", slices.ContainsFunc(pids, func(pid int) bool { return descriptors(pid) > 0 }))
 	})
 }
@@ -64,7 +64,7 @@ const mostGuestDescriptors = 100 + 12*8 + 24
 // checkGrowth looks at what outlives many calls. A leak of one in each call
 // passes these limits within a round.
 func (w *world) checkGrowth() {
-	w.eventually(func() error {
+	w.await(func() error {
 		for _, pid := range w.processes("") {
 			if n := descriptors(pid); n > 32+8*len(w.names) {
 				return fmt.Errorf("%q has %d descriptors", procList(pid, "cmdline"), n)
@@ -76,7 +76,7 @@ func (w *world) checkGrowth() {
 		return nil
 	})
 	for _, name := range w.names {
-		w.eventually(func() error {
+		w.await(func() error {
 			var processes, fds int
 			out := w.engine.CLI(w.t, "exec", w.container(name), "sh", "-c", "set /proc/[0-9]*; echo $#; set /proc/1/fd/*; echo $#")
 			if fmt.Sscan(out, &processes, &fds); processes > 24 || fds > mostGuestDescriptors || fds < 3 {
@@ -88,22 +88,18 @@ func (w *world) checkGrowth() {
 }
 
 // checkNothingIsLeft ends what the clients made, as they would.
-func (w *world) checkNothingIsLeft(before resources) {
+func (w *world) checkNothingIsLeft() {
 	w.stopServer()
 	for _, name := range w.names {
 		if err := hutch.Purge(w.t.Context(), w.named(name)); err != nil {
 			w.t.Error(err)
 		}
 	}
-	w.eventually(func() error {
-		// A container that a killed process made and never started waits for this.
-		_, err := hutch.GC(w.t.Context(), w.named(""), hutch.GCOptions{OlderThan: time.Millisecond})
-		return cmp.Or(err,
-			wantNone("containers are left", w.engine.CLI(w.t, "ps", "--all", "--format", "{{.Names}} {{.Status}}")),
-			wantNone("volumes are left", w.engine.CLI(w.t, "volume", "ls", "--quiet")),
-			wantNone("processes are left", len(w.processes(""))))
-	})
-	w.eventually(func() error {
+	w.await(func() error { return w.collect(w.t) })
+}
+
+func checkOwnResources(t *testing.T, before resources) {
+	await(t, "the last fault", func() error {
 		if now := ownResources(); now.goroutines > before.goroutines || now.descriptors > before.descriptors {
 			return fmt.Errorf("this process went from %+v to %+v", before, now)
 		}

@@ -8,20 +8,49 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
 var (
 	seed      = flag.Uint64("seed", 1, "the seed of all random choices")
 	duration  = flag.Duration("for", 0, "deal further rounds of faults for this long")
-	sandboxes = flag.Int("sandboxes", 2, "how many named sandboxes to work on, each with three clients")
+	faults    = flag.Int("faults", 0, "deal this many faults, however long that takes")
+	kinds     = flag.String("kinds", "", "deal only these kinds of fault, with commas between")
+	sandboxes = flag.Int("sandboxes", 2, "how many banks there are, and how many sandboxes the world has")
 )
 
 // patience is how long anything may take before it counts as stuck.
-const patience = 3 * time.Minute
+const patience = testenv.Patience
 
 func TestSoak(t *testing.T) {
-	w := newWorld(t)
-	before := ownResources()
+	testenv.SkipIfShort(t, "an engine and root")
+	worldDeck, bankDeck := newDecks(t)
+	// The parts run at once, each on its own engine.
+	parts := map[string]func(*testing.T){}
+	if worldDeck.kinds != nil {
+		w := newWorld(t)
+		parts["world"] = func(t *testing.T) { w.run(t, worldDeck) }
+	}
+	if bankDeck.kinds != nil {
+		b := newBanks(t)
+		parts["banks"] = func(t *testing.T) { b.run(t, bankDeck) }
+	}
+	before, started := ownResources(), time.Now()
+	var running sync.WaitGroup
+	for name, part := range parts {
+		running.Go(func() { t.Run(name, part) })
+	}
+	running.Wait()
+	t.Logf("seed %d, in %v: %s", *seed, time.Since(started).Round(time.Second), tally(worldDeck, bankDeck))
+	if !t.Failed() {
+		checkOwnResources(t, before)
+	}
+}
+
+// run deals the whole deck, one fault at a time, while the clients work.
+func (w *world) run(t *testing.T, d *deck) {
+	w.t = t
 	w.startServer()
 	for i, name := range w.names {
 		w.addClient("library", name, newLibrary(w, name))
@@ -35,25 +64,26 @@ func TestSoak(t *testing.T) {
 	defer stop()
 	w.awaitCalm("the start")
 
-	random, dealt := rand.New(rand.NewPCG(*seed, 0)), 0
-	for end := time.Now().Add(*duration); !t.Failed() && (dealt == 0 || time.Now().Before(end)); {
-		for _, i := range random.Perm(len(faults)) {
-			f, victim, started := faults[i], w.names[random.IntN(len(w.names))], time.Now()
-			time.Sleep(jitter(random, 100*time.Millisecond))
-			w.lastFault.Store(fmt.Sprintf("fault %d (%s, %s)", dealt+1, f.name, victim))
-			w.epoch.Add(1)
-			f.deal(w, victim, rand.New(rand.NewPCG(random.Uint64(), 0)))
-			w.epoch.Add(1)
-			w.awaitCalm(f.name)
-			t.Logf("%s: %.1f s", w.lastFault.Load(), time.Since(started).Seconds())
-			dealt++
+	random, dealt := rand.New(rand.NewPCG(*seed, 999)), 0
+	for kind := d.draw(); kind != ""; kind = d.draw() {
+		victim, started := w.names[random.IntN(len(w.names))], time.Now()
+		time.Sleep(jitter(random, 100*time.Millisecond))
+		dealt++
+		w.lastFault.Store(fmt.Sprintf("fault %d (%s, %s)", dealt, kind, victim))
+		w.epoch.Add(1)
+		worldFaults[kind](w, victim, rand.New(rand.NewPCG(random.Uint64(), 0)))
+		w.epoch.Add(1)
+		w.awaitCalm(kind)
+		d.count(kind)
+		t.Logf("%s: %.1f s", w.lastFault.Load(), time.Since(started).Seconds())
+		if dealt%len(worldFaults) == 0 {
+			w.checkGrowth()
 		}
-		w.checkGrowth()
 	}
 	stop()
-	t.Logf("seed %d: %d faults, %s", *seed, dealt, w.book.summary())
+	t.Log(w.book.summary())
 	w.book.check(w)
-	w.checkNothingIsLeft(before)
+	w.checkNothingIsLeft()
 }
 
 func jitter(random *rand.Rand, most time.Duration) time.Duration {
@@ -97,7 +127,7 @@ func (w *world) startClients() (stop func()) {
 	}
 	return sync.OnceFunc(func() {
 		stopping.Store(true)
-		w.eventually(func() error { return wantNone("calls have not returned", working.Load()) })
+		w.await(func() error { return wantNone("calls have not returned", working.Load()) })
 	})
 }
 
@@ -123,7 +153,7 @@ func (w *world) turn(c *client, random *rand.Rand, tried int64) int64 {
 
 // awaitCalm waits until every client has made a call that succeeded.
 func (w *world) awaitCalm(after string) {
-	w.eventually(func() error {
+	w.await(func() error {
 		if w.failures.Load() > 20 {
 			w.t.Fatal("too many calls have failed")
 		}
@@ -142,7 +172,7 @@ func (w *world) awaitCalls(n int64) {
 	for _, c := range w.clients {
 		goals[c] = c.calls.Load() + n
 	}
-	w.eventually(func() error {
+	w.await(func() error {
 		for c, goal := range goals {
 			if c.calls.Load() < goal {
 				return fmt.Errorf("a call by the %s client of %q has not returned", c.kind, c.sandbox)

@@ -8,27 +8,22 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/pprof"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
 
-// A world has an engine and a disk of its own, so its faults touch nothing else.
+// A world is a site whose state directory is a small disk, and the clients that work there.
 type world struct {
+	*site
 	t       *testing.T
-	engine  *testenv.Private
-	cfg     hutch.Config // its Home is the small disk
 	names   []string
-	binary  string
-	env     []string // for the binary
-	ledger  string   // a directory on another disk, at /ledger in every sandbox
-	echo    string   // the host and port of a server that the proxy allows
+	ledger  string // a directory on another disk, at /ledger in every sandbox
+	echo    string // the host and port of a server that the proxy allows
 	book    book
 	clients []*client
 	server  server
@@ -40,20 +35,16 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	testenv.SkipIfShort(t, "an engine and root")
 	// The engine has its own mount namespace, and sees what is mounted before it starts.
 	disk, ledger := smallDisk(t), testenv.TempDir(t)
-	w := &world{t: t, ledger: ledger, binary: testbox.Binary(t)}
+	w := &world{t: t, ledger: ledger}
 	w.lastFault.Store("no fault")
 	image := testenv.Busybox // which is much quicker to load
-	if *duration > 0 {
+	if *duration > 0 || *faults > 0 {
 		image = testenv.Debian
 	}
-	w.engine = testenv.StartPrivate(t, image)
-	w.cfg = testbox.Config(t, w.engine.Engine)
-	w.cfg.Home, w.cfg.Image, w.cfg.Volumes = disk, image, []string{ledger + ":/ledger"}
-	w.env = append(testbox.Env(t, w.cfg), "XDG_RUNTIME_DIR="+testenv.TempDir(t))
-	t.Cleanup(func() { kill(w.processes("")) })
+	w.site = newSite(t, disk, image)
+	w.cfg.Volumes = []string{ledger + ":/ledger"}
 
 	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
@@ -93,11 +84,6 @@ func smallDisk(t *testing.T) string {
 	return dir
 }
 
-// named finds a sandbox, and states none of its settings.
-func (w *world) named(name string) hutch.Config {
-	return hutch.Config{Name: name, Endpoint: w.cfg.Endpoint, Home: w.cfg.Home, Guest: w.cfg.Guest}
-}
-
 func (w *world) container(name string) string {
 	info, err := hutch.Inspect(w.t.Context(), w.named(name))
 	if err != nil {
@@ -106,30 +92,7 @@ func (w *world) container(name string) string {
 	return info.Container
 }
 
-func (w *world) hutch(args ...string) *exec.Cmd {
-	cmd := exec.Command(w.binary, args...)
-	cmd.Env = append(os.Environ(), w.env...)
-	return cmd
-}
-
-// eventually polls until there is no problem.
-func (w *world) eventually(problem func() error) {
+func (w *world) await(problem func() error) {
 	w.t.Helper()
-	deadline := time.Now().Add(patience)
-	for err := problem(); err != nil; err = problem() {
-		if time.Now().After(deadline) {
-			var stacks strings.Builder
-			pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-			w.t.Fatalf("after %s: %v\n%s", w.lastFault.Load(), err, &stacks)
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
-}
-
-func wantNone[T comparable](what string, got T) error {
-	var none T
-	if got != none {
-		return fmt.Errorf("%s: %v", what, got)
-	}
-	return nil
+	await(w.t, fmt.Sprint(w.lastFault.Load()), problem)
 }
