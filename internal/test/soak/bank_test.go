@@ -36,7 +36,7 @@ type banks struct {
 
 func newBanks(t *testing.T) *banks {
 	s := &banks{site: newSite(t, testenv.TempDir(t), testenv.Debian), tmp: testenv.TempDir(t)}
-	s.env = append(s.env, "TMPDIR="+s.tmp)
+	s.env = append(s.env, "TMPDIR="+s.tmp, "HUTCH_IMAGE=") // Each bank has an image of its own choosing.
 	s.withVolume = s.engine.Derive(t, testenv.Debian, "VOLUME /data")
 	s.images = s.listImages(t)
 	return s
@@ -119,6 +119,7 @@ func (s *banks) newBank(t *testing.T, i int) *bank {
 	if i%3 == 2 {
 		cfg.Image = s.withVolume
 	}
+	t.Cleanup(b.explainFailure)
 	b.within(cfg, func(box *hutch.Sandbox) {
 		must(t, box.WriteFile(t.Context(), "/opt/bank.py", strings.NewReader(bankProgram)))
 		testbox.Output(t, box, runBank+"create")
@@ -149,6 +150,15 @@ func (b *bank) run(d *deck) {
 	b.auditSnapshot(b.saved, b.savedMarker)
 	must(b.t, hutch.RemoveSnapshot(b.t.Context(), b.named(""), b.saved))
 	must(b.t, hutch.Purge(b.t.Context(), b.named(b.name)))
+}
+
+// explainFailure shows the containers and jobs of a bank that has failed.
+func (b *bank) explainFailure() {
+	if b.t.Failed() {
+		containers, _ := b.engine.TryCLI("ps", "--all", "--filter", "name="+b.name)
+		jobs, _ := b.hutch("jobs", "--name", b.name).CombinedOutput()
+		b.t.Logf("\n%s\n%s", containers, jobs)
+	}
 }
 
 func (b *bank) within(cfg hutch.Config, use func(*hutch.Sandbox)) {
