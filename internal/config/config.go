@@ -110,10 +110,7 @@ func (l *Loaded) readFile(named string) error {
 }
 
 func (l *Loaded) readText(text, path string) error {
-	root, err := parseFile(withoutUnreadSections(text), path)
-	if err != nil {
-		root, err = parseFile(text, path) // an alias may need one of them
-	}
+	root, err := parseFile(text, path)
 	if err != nil {
 		return err
 	}

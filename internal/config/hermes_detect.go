@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
-
-	"github.com/hutch-sandbox/hutch/internal/host/hostenv"
 )
 
 // hermesSections are top-level keys of Hermes's that hutch does not have.
@@ -64,27 +62,4 @@ func inHermesHome(path string) bool {
 		dir = filepath.Dir(parent)
 	}
 	return file == "config.yaml" && filepath.Base(dir) == ".hermes"
-}
-
-// withoutUnreadSections empties the sections that hutch has no use for, in a
-// file that Hermes wrote. Parsing their hundreds of lines would take longer than
-// running a command does. Line numbers stay the same.
-func withoutUnreadSections(text string) string {
-	if !strings.Contains("\n"+text, "\n_config_version:") {
-		return text
-	}
-	read := append(new(Loaded).keys(), key{name: "terminal"}, key{name: "skills"}, key{name: "proxy"})
-	var b strings.Builder
-	skipping := false
-	for line := range strings.Lines(text) {
-		if inside := strings.ContainsAny(line[:1], " #\n") || strings.HasPrefix(line, "- "); !inside {
-			name, isSection := strings.CutSuffix(line, ":\n")
-			_, wanted := findKey(read, name)
-			skipping = isSection && hostenv.ValidName(name) && !wanted
-		} else if skipping {
-			line = "\n"
-		}
-		b.WriteString(line)
-	}
-	return b.String()
 }

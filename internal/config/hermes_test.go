@@ -215,10 +215,10 @@ func TestHermesProxy(t *testing.T) {
 	equal(t, load(t, h+"/config.yaml", "terminal: {docker_network: false}\nproxy: {enabled: true}").Config("").Network, hutch.NetworkNone)
 }
 
-func TestUnreadSections(t *testing.T) {
+func TestHermesSectionsThatHutchDoesNotRead(t *testing.T) {
 	path := isolate(t) + "/config.yaml"
 	const version = "_config_version: 9\n"
-	equal(t, withoutUnreadSections("model:\n  a: b\ntools:\n- c\nTerminal:\n  d: e\n"+version), "model:\n\ntools:\n\nTerminal:\n  d: e\n"+version)
+	equal(t, load(t, path, version+"agent:\n  prompt: |\n    \u00a0prose\nterminal: {docker_image: a}").Config("").Image, "a")
 	equal(t, load(t, path, version+hermesFile).Config("a"), load(t, path, hermesFile).Config("a"))
 	equal(t, load(t, path, version+"other:\n  a: &i debian\nterminal:\n  docker_image: *i\n").Config("").Image, "debian")
 }

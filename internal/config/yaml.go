@@ -13,37 +13,41 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// parseFile returns a file's one document. Aliases stay as they are, and are
-// paid for when they are followed.
+// parseFile returns a file's one document. It does not expand aliases, whose
+// size is counted when a key's reader follows them.
 func parseFile(text, path string) (value, error) {
-	node, line, err := parseYAML(plainIndent(text))
+	node, line, err := parseYAML(text)
 	if err != nil {
 		return value{}, fmt.Errorf("%s:%d: %w", path, line, err)
+	}
+	if line := noBreakIndent(node, strings.Split(text, "\n")); line > 0 {
+		return value{}, fmt.Errorf("%s:%d: %w", path, line, errNoBreakSpace)
 	}
 	return value{node: node, source: &source{name: path}}, nil
 }
 
-// plainIndent turns the no-break spaces that web pages indent with into spaces.
-// YAML would take them for part of a key, and so move it out of its section.
-func plainIndent(text string) string {
-	if !strings.Contains(text, "\u00a0") {
-		return text
+const noBreakSpace = "\u00a0"
+
+var errNoBreakSpace = errors.New("not valid YAML: this line or the one before has a no-break space, " +
+	"as text copied from a web page may; retype its spaces")
+
+// noBreakIndent returns the first line that is indented with a no-break space,
+// or 0. YAML takes that space for part of the key, which moves the key out of
+// its section. In a Hermes file the setting would then be ignored.
+func noBreakIndent(n *yaml.Node, lines []string) int {
+	if n.Style == 0 && strings.HasPrefix(n.Value, noBreakSpace) && n.Line <= len(lines) &&
+		strings.HasPrefix(strings.TrimLeft(lines[n.Line-1], " "), noBreakSpace) {
+		return n.Line
 	}
-	var b strings.Builder
-	for line := range strings.Lines(text) {
-		rest := strings.TrimLeft(line, " \u00a0")
-		b.WriteString(strings.ReplaceAll(line[:len(line)-len(rest)], "\u00a0", " "))
-		b.WriteString(rest)
+	for _, child := range n.Content {
+		if line := noBreakIndent(child, lines); line > 0 {
+			return line
+		}
 	}
-	return b.String()
+	return 0
 }
 
 func parseYAML(text string) (root *yaml.Node, line int, err error) {
-	for i, r := range text {
-		if r == utf8.RuneError && !strings.HasPrefix(text[i:], "\uFFFD") {
-			return nil, 1 + strings.Count(text[:i], "\n"), errors.New("this line is not UTF-8; save the file as UTF-8")
-		}
-	}
 	root = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
@@ -69,16 +73,21 @@ func syntaxError(err error, text string) (line int, _ error) {
 		return 1, errors.New("not valid YAML")
 	}
 	line = max(e.Mark.Line, 1)
+	if e.Stage == yaml.ReaderStage { // The reader counts bytes and not lines.
+		line = 1 + strings.Count(text[:min(e.Mark.Index, len(text))], "\n")
+	}
 	lines := strings.Split(text, "\n")
 	current := lines[min(line, len(lines))-1]
 	indent := current[:len(current)-len(strings.TrimLeft(current, " \t"))]
 	switch {
+	case !utf8.ValidString(current):
+		return line, errors.New("this line is not UTF-8; save the file as UTF-8")
 	case strings.Contains(indent, "\t"):
 		return line, errors.New("not valid YAML: indent with spaces, not tabs")
 	case strings.HasPrefix(current, "```"):
 		return line, errors.New("not valid YAML: remove the ``` lines around the settings")
-	case strings.Contains(lines[max(min(line, len(lines))-2, 0)]+current, "\u00a0"):
-		return line, errors.New("not valid YAML: this line or the one before has a no-break space, as text copied from a web page may; retype its spaces")
+	case strings.Contains(lines[max(min(line, len(lines))-2, 0)]+current, noBreakSpace):
+		return line, errNoBreakSpace
 	case strings.Contains(e.Message, "anchor") || strings.Contains(e.ContextMsg, "alias"):
 		return line, errors.New(`not valid YAML: put a value that begins with * or & in quotes`)
 	case e.Stage != yaml.ScannerStage && e.Stage != yaml.ParserStage && e.Stage != yaml.ReaderStage:
