@@ -2,13 +2,13 @@ package scrub
 
 import (
 	"bufio"
+	"cmp"
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
 	"encoding/binary"
-	"hash/adler32"
-	"hash/crc32"
 	"io"
+	"sync"
 )
 
 // Readable reports whether [Set.Copy] knows a content coding, in lower case.
@@ -20,47 +20,50 @@ func Readable(coding string) bool {
 // coding, with its secrets replaced. It passes data on as it arrives, and its
 // memory does not depend on the body's size.
 func (s *Set) Copy(dst io.Writer, src io.Reader, coding string, buf []byte) (replaced bool, err error) {
-	var packer *storer
-	if coding != "" && coding != "identity" {
-		in := bufio.NewReader(src)
-		if _, err := in.Peek(1); err == io.EOF {
-			return false, nil
-		} else if err != nil {
-			return false, err
-		}
-		if src, packer, err = unpack(in, coding); err != nil {
-			return false, err
-		}
-		packer.dst, dst = dst, packer
+	if coding == "" || coding == "identity" {
+		return s.copyPlain(dst, src, buf)
 	}
+	in := bufio.NewReader(src)
+	if _, err := in.Peek(1); err == io.EOF {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	plain, encoders, err := decode(in, coding)
+	if err != nil {
+		return false, err
+	}
+	enc := encoders.Get().(*encoder)
+	enc.reset(dst)
+	defer func() {
+		enc.reset(nil)
+		encoders.Put(enc)
+	}()
+	if replaced, err = s.copyPlain(enc, plain, buf); err != nil {
+		return replaced, err // With no trailer, a body that was cut short cannot look whole.
+	}
+	return replaced, enc.Close()
+}
+
+func (s *Set) copyPlain(dst io.Writer, src io.Reader, buf []byte) (replaced bool, err error) {
 	w := s.Writer(dst)
 	if _, err = io.CopyBuffer(w, struct{ io.Reader }{src}, buf); err == nil {
 		err = w.Close()
 	}
-	if err == nil && packer != nil {
-		err = packer.Close()
-	}
 	return w.Replaced(), err
 }
 
-func unpack(in *bufio.Reader, coding string) (io.Reader, *storer, error) {
+// decode returns a body's content, and the pool of encoders for its format.
+func decode(in *bufio.Reader, coding string) (io.Reader, *sync.Pool, error) {
 	if coding != "deflate" {
-		sum := crc32.NewIEEE()
-		return &members{in: in}, &storer{
-			buf: []byte{0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255},
-			sum: sum,
-			end: func(b []byte, size uint32) []byte {
-				return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(b, sum.Sum32()), size)
-			},
-		}, nil
+		return &members{in: in}, &gzipEncoders, nil
 	}
 	// "deflate" means zlib, but some servers leave its wrapper out.
 	if b, _ := in.Peek(2); len(b) < 2 || b[0]&0x0f != 8 || binary.BigEndian.Uint16(b)%31 != 0 {
-		return toEnd{flate.NewReader(in), in}, &storer{sum: io.Discard, end: func(b []byte, _ uint32) []byte { return b }}, nil
+		return toEnd{flate.NewReader(in), in}, &flateEncoders, nil
 	}
 	r, err := zlib.NewReader(in)
-	sum := adler32.New()
-	return toEnd{r, in}, &storer{buf: []byte{0x78, 1}, sum: sum, end: func(b []byte, _ uint32) []byte { return sum.Sum(b) }}, err
+	return toEnd{r, in}, &zlibEncoders, err
 }
 
 // toEnd reads a decompressor, and then requires that nothing follows.
@@ -105,32 +108,41 @@ func (m *members) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A storer writes deflate's uncompressed blocks. The client is on a local
-// link, and a real compressor would take a megabyte for each response.
-type storer struct {
-	dst  io.Writer
-	buf  []byte // at first, the wrapper's header
-	sum  io.Writer
-	size uint32
-	end  func(b []byte, size uint32) []byte // appends the wrapper's trailer
+// The encoders do not compress, because the client is on a local link. They are
+// pooled, because each takes most of a megabyte even so.
+var (
+	gzipEncoders  = sync.Pool{New: func() any { return newEncoder(gzip.NewWriterLevel(nil, gzip.NoCompression)) }}
+	zlibEncoders  = sync.Pool{New: func() any { return newEncoder(zlib.NewWriterLevel(nil, zlib.NoCompression)) }}
+	flateEncoders = sync.Pool{New: func() any { return newEncoder(flate.NewWriter(nil, flate.NoCompression)) }}
+)
+
+// A compressor is a writer of package gzip, zlib or flate.
+type compressor interface {
+	io.WriteCloser
+	Flush() error
+	Reset(io.Writer)
 }
 
-func (s *storer) Write(p []byte) (int, error) {
-	s.sum.Write(p)
-	s.size += uint32(len(p))
-	for rest := p; len(rest) > 0; {
-		n := min(len(rest), 0xffff)
-		s.buf = append(append(s.buf, 0, byte(n), byte(n>>8), ^byte(n), ^byte(n>>8)), rest[:n]...)
-		rest = rest[n:]
-	}
-	// An empty block makes a reader hand over what it has.
-	s.buf = append(s.buf, 0, 0, 0, 0xff, 0xff)
-	_, err := s.dst.Write(s.buf)
-	s.buf = s.buf[:0]
-	return len(p), err
+// An encoder passes each write on at once, so that a stream of events is not
+// held up.
+type encoder struct {
+	format compressor
+	out    *bufio.Writer // joins a block's header, data and end into one write
 }
 
-func (s *storer) Close() error {
-	_, err := s.dst.Write(s.end(append(s.buf, 1, 0, 0, 0xff, 0xff), s.size))
-	return err
+// newEncoder ignores its error, which would be for a level that does not exist.
+func newEncoder(format compressor, _ error) *encoder {
+	return &encoder{format, bufio.NewWriterSize(nil, 64<<10)}
 }
+
+func (e *encoder) reset(dst io.Writer) {
+	e.out.Reset(dst)
+	e.format.Reset(e.out)
+}
+
+func (e *encoder) Write(p []byte) (int, error) {
+	n, err := e.format.Write(p)
+	return n, cmp.Or(err, e.format.Flush(), e.out.Flush())
+}
+
+func (e *encoder) Close() error { return cmp.Or(e.format.Close(), e.out.Flush()) }
