@@ -171,7 +171,8 @@ func TestTrustHoldsOnlyCertificates(t *testing.T) {
 	ca := must(ensureCA(company))
 	c.rules.UpstreamCA = filepath.Join(company, "roots")
 	both := "\ufeff" + strings.ReplaceAll(string(ca.pem)+string(must(os.ReadFile(caKeyPath(company)))), "\n", "\r\n")
-	for _, content := range []string{both, string(ca.pair.Leaf.Raw)} {
+	utf16 := "\xff\xfe" + strings.Join(strings.Split(string(ca.pem), ""), "\x00") + "\x00"
+	for _, content := range []string{both, utf16, string(ca.pair.Leaf.Raw)} {
 		must(0, os.WriteFile(c.rules.UpstreamCA, []byte(content), 0o600))
 		equal(t, "trust", string(c.grant().Trust()), string(must(os.ReadFile(CAPath(c.dir))))+string(ca.pem))
 	}

@@ -9,6 +9,8 @@ import (
 	"runtime"
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 // PublicRoots returns, as PEM, the roots that the host trusts, or Mozilla's if
@@ -58,6 +60,7 @@ func certificatePEM(der []byte) []byte {
 // certificatesIn returns the certificates of a PEM file and nothing else: the
 // result goes into the sandbox, and such files often hold a private key too.
 func certificatesIn(b []byte) (certs []byte) {
+	// A bundle that was joined from several files may have a byte order mark before each.
 	b = bytes.ReplaceAll(b, []byte("\ufeff"), nil)
 	for block, rest := pem.Decode(b); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
@@ -75,11 +78,12 @@ func readUpstreamCA(path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("egress.upstream_ca: %w; name a PEM file of certificates", err)
 	}
-	certs := certificatesIn(b)
+	text, _ := home.DecodeText(b) // A file that is not text may be DER.
+	certs := certificatesIn([]byte(text))
 	if block, _ := pem.Decode(certs); block != nil {
 		b = block.Bytes
 	} else {
-		certs = certificatePEM(b) // it may be DER
+		certs = certificatePEM(b)
 	}
 	if _, err := x509.ParseCertificate(b); err != nil {
 		return nil, fmt.Errorf("egress.upstream_ca: %s holds no certificate that can be read; name a PEM file of certificates", path)
