@@ -77,7 +77,7 @@ func configFile(t *testing.T, yaml string) string {
 }
 
 // serve runs a server in this process, where the race detector sees it.
-func serve(t *testing.T, cfg hutch.Config, yaml string) *testServer {
+func serve(t *testing.T, cfg hutch.Config, yaml string, changes ...func(*Server)) *testServer {
 	t.Helper()
 	s := newTestServer(t)
 	loaded, err := config.Load(config.Options{File: configFile(t, yaml)})
@@ -88,6 +88,9 @@ func serve(t *testing.T, cfg hutch.Config, yaml string) *testServer {
 	server, err := New(t.Context(), Options{Serve: loaded.Serve, Config: cfg, Key: s.key, Log: log})
 	if err != nil {
 		t.Fatal(err)
+	}
+	for _, change := range changes {
+		change(server)
 	}
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -52,6 +52,9 @@ func (s *Server) serveEnvd(w *response, r *http.Request, id string) {
 		return
 	}
 	w.sandbox = id
+	if r.URL.Path == envd.StreamInputPath {
+		w.body.allowPauses()
+	}
 	if r.URL.Path == "/health" {
 		// The SDKs ask this to learn whether the sandbox has ended, so the
 		// cache will not do.

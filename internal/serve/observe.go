@@ -17,6 +17,7 @@ import (
 // client's own text, so a path or a query that holds a secret is in neither.
 type response struct {
 	http.ResponseWriter
+	body                    *requestBody
 	status                  int
 	route, sandbox, problem string
 }
@@ -35,7 +36,9 @@ func (w *response) FlushError() error { return http.NewResponseController(w.Resp
 func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (s *Server) observe(plain http.ResponseWriter, r *http.Request) {
-	w, began := &response{ResponseWriter: plain}, time.Now()
+	r, body := limitBody(plain, r, s.bodyTimeout)
+	defer body.release()
+	w, began := &response{ResponseWriter: plain, body: body}, time.Now()
 	defer func() { // a stream that is cut ends in a panic
 		status := cmp.Or(w.status, http.StatusOK)
 		s.metrics.answered(w.route, status)

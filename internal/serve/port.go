@@ -36,6 +36,16 @@ func (s *Server) servePort(w *response, r *http.Request, to address) {
 		return
 	}
 	http.NewResponseController(w).EnableFullDuplex()
+	if r.ContentLength < 0 {
+		w.body.allowPauses()
+	}
+	// In full duplex, net/http would keep a connection whose body has timed out, and
+	// take the rest of that body for the next request.
+	closeIfUnfinished := func(header http.Header) {
+		if r.ProtoMajor == 1 && w.body.unfinished() {
+			header.Set("Connection", "close")
+		}
+	}
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", "sandbox", p.In.URL.RawQuery
@@ -58,7 +68,14 @@ func (s *Server) servePort(w *response, r *http.Request, to address) {
 		},
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+		ModifyResponse: func(resp *http.Response) error {
+			if resp.StatusCode != http.StatusSwitchingProtocols {
+				closeIfUnfinished(resp.Header)
+			}
+			return nil
+		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
+			closeIfUnfinished(w.Header())
 			message := fmt.Sprintf("port %d of the sandbox gave no HTTP answer", to.port)
 			if errors.Is(err, syscall.ECONNREFUSED) {
 				message = fmt.Sprintf("the sandbox is running, but nothing listens on its port %d", to.port)

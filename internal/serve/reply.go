@@ -80,7 +80,7 @@ func (s *Server) readBody(r *http.Request, into any) error {
 	}
 	data, err := io.ReadAll(io.LimitReader(r.Body, s.opts.MaxRequest+1))
 	if err != nil {
-		return badRequest("the request was cut short; send it again")
+		return badRequest("the request was cut short (%v); send it again", err)
 	} else if int64(len(data)) > s.opts.MaxRequest {
 		return tooLarge
 	}

@@ -63,6 +63,8 @@ type Server struct {
 	metrics  metrics
 	stopping context.Context
 	stop     context.CancelFunc
+
+	bodyTimeout time.Duration
 }
 
 // New reaches the engine, and takes up the sandboxes that it has.
@@ -73,7 +75,8 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{opts: opts, log: opts.Log, envd: &envd.Handler{MaxRequest: opts.MaxRequest, MaxUpload: opts.MaxUpload, Log: opts.Log}}
+	s := &Server{opts: opts, log: opts.Log, bodyTimeout: bodyTimeout}
+	s.envd = &envd.Handler{MaxRequest: opts.MaxRequest, MaxUpload: opts.MaxUpload, Log: opts.Log}
 	s.fleet, err = fleet.New(ctx, fleet.Options{
 		Config: opts.Config, Templates: templates, Log: opts.Log, Halted: s.envd.Forget,
 		MaxSandboxes: cmp.Or(opts.MaxSandboxes, maxSandboxes), MaxStarts: cmp.Or(opts.MaxStarts, maxStarts),

@@ -61,14 +61,14 @@ type call struct {
 }
 
 var routes = map[string]func(*call){
-	"POST /process.Process/Start":       serverStream(start),
-	"POST /process.Process/Connect":     serverStream(connect),
-	"POST /process.Process/List":        unary(list),
-	"POST /process.Process/SendInput":   unary(sendInput),
-	"POST /process.Process/StreamInput": streamInput,
-	"POST /process.Process/CloseStdin":  unary(closeStdin),
-	"POST /process.Process/SendSignal":  unary(sendSignal),
-	"POST /process.Process/Update":      unary(update),
+	"POST /process.Process/Start":      serverStream(start),
+	"POST /process.Process/Connect":    serverStream(connect),
+	"POST /process.Process/List":       unary(list),
+	"POST /process.Process/SendInput":  unary(sendInput),
+	"POST " + StreamInputPath:          streamInput,
+	"POST /process.Process/CloseStdin": unary(closeStdin),
+	"POST /process.Process/SendSignal": unary(sendSignal),
+	"POST /process.Process/Update":     unary(update),
 
 	"POST /filesystem.Filesystem/Stat":             unary(stat),
 	"POST /filesystem.Filesystem/MakeDir":          unary(makeDir),

@@ -35,6 +35,9 @@ func closeStdin(c *call, req *selection) (object, error) {
 	return nil, err
 }
 
+// StreamInputPath is the one call whose request lasts as long as its client likes.
+const StreamInputPath = "/process.Process/StreamInput"
+
 func streamInput(c *call) {
 	out := &sender{call: c}
 	if c.r.ProtoMajor == 1 {
