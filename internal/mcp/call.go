@@ -3,15 +3,12 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/hutch-sandbox/hutch"
@@ -34,21 +31,20 @@ func (c *call) note(format string, args ...any) {
 	c.notes = append(c.notes, "["+fmt.Sprintf(format, args...)+"]")
 }
 
-func addTool[Args any](s *server, to *sdk.Server, do func(*call, context.Context, Args) error, hints sdk.ToolAnnotations, name, title, description string) {
-	schema, err := jsonschema.For[Args](nil)
-	if err != nil {
-		panic(err)
-	}
-	// A pointer's schema has a list of types, which some models' APIs refuse.
-	for _, p := range schema.Properties {
-		if n := len(p.Types); n > 0 {
-			p.Type, p.Types = p.Types[n-1], nil
-		}
-	}
+// addTool decodes a tool's arguments itself, because the SDK's validator would
+// refuse "20" for a number, in words that are not meant for a model.
+func addTool[Args any](
+	s *server, to *sdk.Server, do func(*call, context.Context, Args) error, hints sdk.ToolAnnotations, name, title, description string,
+) {
+	schema := argumentSchema[Args]()
 	tool := &sdk.Tool{Name: name, Title: title, Description: description, Annotations: &hints, InputSchema: schema}
-	sdk.AddTool(to, tool, func(ctx context.Context, req *sdk.CallToolRequest, args Args) (*sdk.CallToolResult, any, error) {
-		defer s.reportProgress(ctx, req)()
+	to.AddTool(tool, func(ctx context.Context, req *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 		c := &call{server: s, deadline: time.Now().Add(s.longestCall)}
+		var args Args
+		if err := decodeArguments(name, schema, req.Params.Arguments, &args); err != nil {
+			return c.result(err), nil
+		}
+		defer s.reportProgress(ctx, req)()
 		opened, err := s.opener.wait(ctx, s.longestCall*9/10)
 		if err == nil {
 			c.box, c.info = opened.box, opened.info
@@ -56,9 +52,9 @@ func addTool[Args any](s *server, to *sdk.Server, do func(*call, context.Context
 			s.notices.add(c.box.Notices()...)
 		}
 		if ctx.Err() != nil {
-			return nil, nil, ctx.Err() // nobody will read this, so the notices stay
+			return nil, ctx.Err() // Nobody will read this result, so the notices wait for the next.
 		}
-		return c.result(err), nil, nil
+		return c.result(err), nil
 	})
 }
 
@@ -130,20 +126,6 @@ func (s *server) reportProgress(ctx context.Context, req *sdk.CallToolRequest) (
 		}
 	})
 	return func() { cancel(); reporting.Wait() }
-}
-
-// dropNulls takes a null argument for an absent one, as some models mean it.
-func dropNulls(next sdk.MethodHandler) sdk.MethodHandler {
-	return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
-		var args map[string]json.RawMessage
-		if r, ok := req.(*sdk.CallToolRequest); ok && r.Params != nil && json.Unmarshal(r.Params.Arguments, &args) == nil {
-			maps.DeleteFunc(args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
-			if r.Params.Arguments = nil; len(args) > 0 {
-				r.Params.Arguments, _ = json.Marshal(args)
-			}
-		}
-		return next(ctx, method, req)
-	}
 }
 
 // A noticeQueue holds notices until a result can carry them.

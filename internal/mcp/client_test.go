@@ -3,7 +3,6 @@ package mcp
 import (
 	"context"
 	"fmt"
-	"io"
 	"regexp"
 	"strings"
 	"sync"
@@ -33,7 +32,7 @@ func (l *progressLog) of(token string) string {
 }
 
 func connect(t *testing.T, opts Options) client {
-	return connectTo(t, newServer(context.Background(), opts, io.Discard))
+	return connectTo(t, newServer(context.Background(), opts))
 }
 
 func connectTo(t *testing.T, s *server) client {

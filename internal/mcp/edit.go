@@ -21,6 +21,7 @@ const (
 )
 
 // utf16 is the encoding that a byte order mark at the start of p names, or nil.
+// An edit needs it to write the file back in the same byte order.
 func utf16(p []byte) encoding.Encoding {
 	switch {
 	case bytes.HasPrefix(p, []byte("\xff\xfe")):
@@ -42,19 +43,36 @@ func edit(content []byte, args editArgs) (edited []byte, lines []int, err error)
 	case args.OldString == args.NewString:
 		return nil, nil, errors.New("old_string and new_string are the same")
 	}
-	wide := utf16(content)
-	if wide == nil {
-		return replace(string(content), args)
+	text, wide := content, utf16(content)
+	if wide != nil {
+		text, _ = wide.NewDecoder().Bytes(content)
+		if again, _ := wide.NewEncoder().Bytes(text); !bytes.Equal(again, content) {
+			return nil, nil, errors.New("it starts as UTF-16 does, but is not valid UTF-16; change it with a command")
+		}
 	}
-	text, _ := wide.NewDecoder().Bytes(content)
-	if again, _ := wide.NewEncoder().Bytes(text); !bytes.Equal(again, content) {
-		return nil, nil, errors.New("it starts as UTF-16 does, but is not valid UTF-16; change it with a command")
-	}
-	if edited, lines, err = replace(string(text), args); err != nil {
+	if err := checkEncoding(text, args.NewString); err != nil {
 		return nil, nil, err
+	}
+	edited, lines, err = replace(string(text), args)
+	if err != nil || wide == nil {
+		return edited, lines, err
 	}
 	edited, err = wide.NewEncoder().Bytes(edited)
 	return edited, lines, err
+}
+
+// checkEncoding refuses an edit that would leave two encodings in one file.
+// ASCII is the same in UTF-8 as in Latin-1 and its like, so it may go into those.
+func checkEncoding(text []byte, added string) error {
+	if bytes.IndexByte(text[:min(len(text), sniffSize)], 0) >= 0 {
+		return errors.New("it is binary, or in an encoding with zero bytes such as UTF-32; change it with a command, or convert it with iconv")
+	}
+	if i := strings.IndexFunc(added, func(r rune) bool { return r >= utf8.RuneSelf }); i >= 0 && !utf8.Valid(text) {
+		r, _ := utf8.DecodeRuneInString(added[i:])
+		return fmt.Errorf("it is not UTF-8, so writing %q as UTF-8 would leave two encodings in it; "+
+			"keep new_string to ASCII, or convert the file with iconv first", r)
+	}
+	return nil
 }
 
 // replace lets a newline in old_string match CRLF, since read_file shows no CR,

@@ -24,6 +24,9 @@ type Options struct {
 	Session string   // the shell session that commands run in
 	Version string   // the version that the server reports
 	Notices []string // remarks on the settings, which go out with the first result
+	// Log, if set, tells the user of notices and failures. Its message may quote
+	// the sandbox.
+	Log func(message string)
 
 	// Open makes the sandbox. It is given Config, with a Progress that the client
 	// hears, and is called again after a failure. The default is [hutch.Open].
@@ -47,7 +50,7 @@ const (
 // Serve speaks the protocol on standard input and output, until the client has
 // gone or ctx is done, and then closes the sandbox. Signals are the caller's.
 func Serve(ctx context.Context, opts Options) error {
-	return newServer(ctx, opts, os.Stderr).serve(newSieve(os.Stdin, os.Stdout).transport())
+	return newServer(ctx, opts).serve(newSieve(os.Stdin, os.Stdout).transport())
 }
 
 // A server is the tools and the sandbox of one client.
@@ -65,10 +68,13 @@ type server struct {
 	writing chan struct{}
 }
 
-// newServer returns a server that lasts until it is closed or ctx is done, and
-// tells the user of trouble through log. It starts to open its sandbox at the
-// client's first message, so one that gets no client holds nothing.
-func newServer(ctx context.Context, opts Options, log io.Writer) *server {
+// newServer returns a server that lasts until it is closed or ctx is done. It
+// starts to open its sandbox at the client's first message, so one that gets no
+// client holds nothing.
+func newServer(ctx context.Context, opts Options) *server {
+	if opts.Log == nil {
+		opts.Log = func(string) {}
+	}
 	if opts.Open == nil {
 		opts.Open = hutch.Open
 	}
@@ -78,12 +84,12 @@ func newServer(ctx context.Context, opts Options, log io.Writer) *server {
 	s := &server{opts: opts, longestCall: longestCall, writing: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(ctx)
 	s.notices.add(opts.Notices...)
-	s.opener = &opener{opts: opts, notices: &s.notices, log: log, life: s.life}
+	s.opener = &opener{opts: opts, notices: &s.notices, life: s.life}
 	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "hutch", Version: opts.Version}, &sdk.ServerOptions{
 		Instructions: instructions(opts.Config),
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
-	s.protocol.AddReceivingMiddleware(endWith(s.life), s.opener.startEarly, dropNulls)
+	s.protocol.AddReceivingMiddleware(endWith(s.life), s.opener.startEarly)
 	s.addTools(s.protocol)
 	return s
 }

@@ -3,7 +3,6 @@ package mcp
 import (
 	"context"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 type opener struct {
 	opts    Options
 	notices *noticeQueue
-	log     io.Writer
 	life    context.Context
 	started sync.Once
 	closed  sync.Once
@@ -79,7 +77,7 @@ func (o *opener) open(a *attempt) {
 	cfg.Progress = o.hear
 	if a.box, a.err = o.opts.Open(o.life, cfg); a.err != nil {
 		if o.life.Err() == nil {
-			fmt.Fprintf(o.log, "hutch: %v\n", a.err)
+			o.opts.Log(a.err.Error())
 		}
 		return
 	}
@@ -96,7 +94,7 @@ func (o *opener) open(a *attempt) {
 		o.notices.add(describe(a.info, cwd))
 	}
 	for _, text := range notices {
-		fmt.Fprintf(o.log, "hutch: %s\n", text)
+		o.opts.Log(text)
 		o.notices.add(text)
 	}
 }

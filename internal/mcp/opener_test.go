@@ -86,7 +86,7 @@ func TestSlowPull(t *testing.T) {
 	image, downloads, finish := slowImage(t, e)
 	cfg := testbox.Config(t, e)
 	cfg.Image = image
-	s := newServer(t.Context(), Options{Config: cfg}, io.Discard)
+	s := newServer(t.Context(), Options{Config: cfg})
 	s.longestCall = 4 * time.Second
 	c := connectTo(t, s)
 	if _, err := c.session.ListTools(t.Context(), nil); err != nil {

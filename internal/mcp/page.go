@@ -2,11 +2,13 @@ package mcp
 
 import (
 	"bufio"
-	"bytes"
 	"io"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxCounted is how far past a page a file is read, only to count its lines.
@@ -45,13 +47,10 @@ func (p *page) add(line []byte) {
 	p.full = p.full || p.last-p.first+1 == p.limit
 }
 
-// read adds a file's lines, without a byte order mark or line endings, in flat
-// memory however long they are.
+// read adds a file's lines, decoded by its byte order mark and without their
+// endings. Its memory does not depend on how long they are.
 func (p *page) read(from io.Reader) error {
-	r := bufio.NewReaderSize(from, 2*maxText)
-	if mark, _ := r.Peek(3); bytes.Equal(mark, []byte("\uFEFF")) {
-		r.Discard(3)
-	}
+	r := bufio.NewReaderSize(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), 2*maxText)
 	for counted, continued := 0, false; ; {
 		line, more, err := r.ReadLine()
 		if err == io.EOF {

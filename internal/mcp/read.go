@@ -45,18 +45,15 @@ func (c *call) readFile(ctx context.Context, args readArgs) error {
 		return err
 	}
 	kind, hasNUL := http.DetectContentType(start), bytes.IndexByte(start, 0) >= 0
-	if wide := utf16(start); wide != nil {
-		c.note("the file is UTF-16")
-		return c.readText(wide.NewDecoder().Reader(r), p)
-	}
 	switch {
+	case utf16(start) != nil:
+		c.note("the file is UTF-16")
 	case hasNUL && imageMeasure(kind) != nil:
 		return c.readImage(name, kind, r)
 	case hasNUL || kind == "application/pdf":
 		c.body = fmt.Sprintf("%s is a binary file (%s, %s), so it is not shown. Examine or convert it with a command.", name, kind, byteCount(info.Size()))
 		return nil
-	}
-	if bytes.Contains(start, []byte("\r\n")) {
+	case bytes.Contains(start, []byte("\r\n")):
 		c.note("the file has CRLF line endings, which edit_file keeps")
 	}
 	return c.readText(r, p)

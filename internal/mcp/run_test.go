@@ -19,6 +19,7 @@ func testRun(c client) {
 	c.ok("run", args{"command": `printf '\033[31mred\033[0m\n10%%\r100%%\n\377\0!'`}, "^red\n100%\n\uFFFD!\n")
 
 	c.fails("run", args{"command": " "}, `command is empty`)
+	c.ok("run", args{"command": "pwd", "timeout": "20", "background": "false"}, `^/tmp/here\n\[exit code 0`)
 	c.fails("run", nil, `command`)
 	c.fails("run", args{"command": "true", "network": "open"}, `network`)
 	c.fails("run", args{"command": "true", "timeout": -1}, `negative`)

@@ -16,7 +16,7 @@ func TestBadLinesEndNothing(t *testing.T) {
 	t.Parallel()
 	in, send := io.Pipe()
 	received, out := io.Pipe()
-	s := newServer(t.Context(), Options{Config: hutch.Config{Endpoint: "unix://" + t.TempDir() + "/none", Home: t.TempDir()}}, io.Discard)
+	s := newServer(t.Context(), Options{Config: hutch.Config{Endpoint: "unix://" + t.TempDir() + "/none", Home: t.TempDir()}})
 	served := make(chan error)
 	go func() { served <- s.serve(newSieve(in, out).transport()) }()
 	replies := bufio.NewScanner(received)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"strconv"
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/mcp"
@@ -12,9 +13,14 @@ import (
 // serveMCP gives each session a throwaway sandbox. Like the session, it is this
 // server's alone and goes with it.
 func (s *Server) serveMCP(w *response, r *http.Request) error {
-	t, err := s.fleet.Template(cmp.Or(r.URL.Query().Get("template"), defaultTemplate))
+	template, name := cmp.Or(r.URL.Query().Get("template"), defaultTemplate), r.URL.Query().Get("session")
+	t, err := s.fleet.Template(template)
 	if err != nil {
 		return err
+	}
+	if name != "" {
+		// A client must not get another template's sandbox, whose network may be wider.
+		name = strconv.Quote(template) + name
 	}
 	if r.Method == http.MethodGet {
 		// This stream has no end for a graceful stop to wait for.
@@ -24,7 +30,7 @@ func (s *Server) serveMCP(w *response, r *http.Request) error {
 		r = r.WithContext(ctx)
 	}
 	var done func() error
-	s.mcp.Serve(w, r, mcp.Options{
+	s.mcp.Serve(w, r, name, mcp.Options{
 		Config: t.Config, Version: s.opts.Version,
 		Open: func(ctx context.Context, cfg hutch.Config) (box *hutch.Sandbox, err error) {
 			if box, done, err = s.fleet.Throwaway(ctx, cfg); err != nil && ctx.Err() == nil {

@@ -23,15 +23,16 @@ func TestMCP(t *testing.T) {
 	t.Parallel()
 	cfg := testbox.Config(t, testenv.Docker(t))
 	s := serve(t, cfg, "serve: {pool: 0, max_sandboxes: 2, templates: {other: {env: {KIND: other}}}}")
-	connect := func(query string) *sdk.ClientSession {
+	connectAs := func(version, query string) *sdk.ClientSession {
 		transport := &sdk.StreamableClientTransport{Endpoint: s.url + "/mcp" + query, HTTPClient: &http.Client{Transport: withKey{}}, MaxRetries: -1}
-		session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil)
+		session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, &sdk.ClientSessionOptions{ProtocolVersion: version})
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { session.Close() })
 		return session
 	}
+	connect := func(query string) *sdk.ClientSession { return connectAs("", query) }
 	want := func(session *sdk.ClientSession, command, want string) {
 		t.Helper()
 		text := "still starting"
@@ -61,8 +62,19 @@ func TestMCP(t *testing.T) {
 	three := connect("")
 	want(three, "true", "serve.max_sandboxes")
 	s.call("POST", "/sandboxes", "").want(t, 429, "serve.max_sandboxes")
+	three.Close()
 	one.Close()
 	testenv.Eventually(t, "the first session's sandbox to go", func() bool { return len(containers(t, cfg)) == 1 })
+
+	// With a name in the URL the newest protocol is spoken, and clients of any version share the sandbox.
+	named, again := connect("?session=mine"), connectAs("2025-06-18", "?session=mine")
+	if got := []string{two.InitializeResult().ProtocolVersion, named.InitializeResult().ProtocolVersion}; got[0] != "2025-11-25" || got[1] != "2026-07-28" {
+		t.Errorf("without a name and with one, the versions are %q", got)
+	}
+	want(named, "cd /tmp && X=2; echo [$KIND]", "[]")
+	want(named, "echo $X in $PWD", "2 in /tmp")
+	want(again, "echo $X in $PWD", "2 in /tmp")
+	want(connect("?session=mine&template=other"), "true", "serve.max_sandboxes")
 
 	if err := s.stop(); err != nil {
 		t.Error(err)
