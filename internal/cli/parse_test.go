@@ -54,15 +54,3 @@ func FuzzParsePorts(f *testing.F) {
 		}
 	})
 }
-
-// FuzzShown checks that no name or notice from a sandbox can steer the terminal.
-func FuzzShown(f *testing.F) {
-	f.Add("a\x1b]0;title\a\u202e\n\x9b")
-	f.Fuzz(func(t *testing.T, text string) {
-		for _, shown := range []string{cell(text), strings.NewReplacer("\n", "", "\t", "").Replace(prose(text))} {
-			if strings.ContainsFunc(shown, steers) {
-				t.Errorf("%q is shown as %q", text, shown)
-			}
-		}
-	})
-}

@@ -11,26 +11,29 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
-)
 
-// steers reports whether a terminal would act on r, and not just show it.
-func steers(r rune) bool {
-	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
+	"github.com/hutch-sandbox/hutch/internal/host/escape"
+)
 
 // prose makes a message safe to show. It may have several lines.
 func prose(text string) string {
 	return strings.Map(func(r rune) rune {
-		if steers(r) && r != '\n' && r != '\t' {
+		if escape.IsControl(r) && r != '\n' && r != '\t' {
 			return unicode.ReplacementChar
 		}
 		return r
 	}, text)
 }
 
+// message is text as hutch shows it on stderr. Lines after the first are
+// indented, so that a newline from the sandbox cannot start another message.
+func message(text string) string {
+	return "hutch: " + strings.ReplaceAll(prose(text), "\n", "\n       ") + "\n"
+}
+
 // cell makes a value safe to show on one line, by quoting it if need be.
 func cell(text string) string {
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, steers) {
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, escape.IsControl) {
 		return strconv.Quote(text)
 	}
 	return text
@@ -39,7 +42,7 @@ func cell(text string) string {
 // say writes a message to stderr.
 func (a *app) say(text string) {
 	a.progress.stop()
-	fmt.Fprintln(os.Stderr, "hutch:", prose(text))
+	os.Stderr.WriteString(message(text))
 }
 
 // notify passes notices on, to stderr or to the JSON object.
@@ -73,7 +76,7 @@ func orEmpty[T any](list []T) []T {
 }
 
 func printJSON(v any) error {
-	enc := json.NewEncoder(os.Stdout)
+	enc := json.NewEncoder(escape.JSONWriter(os.Stdout))
 	enc.SetEscapeHTML(false)
 	return enc.Encode(v)
 }

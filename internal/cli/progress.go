@@ -35,7 +35,8 @@ func (p *progress) report(step hutch.Progress) {
 		p.timer.Reset(time.Second)
 	}
 	downloadBegins := step.Total > 0 && p.latest.Total == 0 && strings.HasPrefix(step.Message, "pulling ")
-	if p.latest = step; downloadBegins {
+	p.latest = step
+	if downloadBegins {
 		p.drawLocked()
 	}
 }
@@ -49,7 +50,7 @@ func (p *progress) tick() {
 }
 
 func (p *progress) drawLocked() {
-	message, amount := []rune("hutch: "+cell(p.latest.Message)), ""
+	label, amount := []rune("hutch: "+cell(p.latest.Message)), ""
 	if done, total := p.latest.Done, p.latest.Total; total > 0 {
 		amount = fmt.Sprintf(": %s of %s (%d%%)", formatSize(done), formatSize(total), min(100*done/total, 100))
 	} else if done > 0 {
@@ -60,10 +61,10 @@ func (p *progress) drawLocked() {
 		// With wrapping off, a line that is still too wide cannot scroll.
 		format, next = "\r\x1b[K\x1b[?7l%s\x1b[?7h", 100*time.Millisecond
 		if cols, _, _ := term.GetSize(int(os.Stderr.Fd())); cols > len(amount) {
-			message = message[:min(len(message), cols-len(amount)-1)]
+			label = label[:min(len(label), cols-len(amount)-1)]
 		}
 	}
-	if line := string(message) + amount; line != p.shown {
+	if line := string(label) + amount; line != p.shown {
 		fmt.Fprintf(os.Stderr, format, line)
 		p.shown = line
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/hutch-sandbox/hutch/internal/config"
+	"github.com/hutch-sandbox/hutch/internal/host/escape"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
 	"github.com/hutch-sandbox/hutch/internal/serve"
 )
@@ -66,6 +67,9 @@ limits are under "serve" in the config file.`,
 			if !addr.IP.IsLoopback() && certificate == nil {
 				opts.Log.Warn("other machines can connect, and without TLS the key crosses the network in the clear; pass --tls-cert and --tls-key, or put a proxy with TLS in front")
 			}
+			if warning := keyWarning(opts.Key); warning != "" {
+				opts.Log.Warn(warning)
+			}
 			opts.Log.Info("listening", "address", addr.String(), "tls", certificate != nil, "version", opts.Version)
 			if addr.IP.IsUnspecified() {
 				addr.IP = net.IPv4(127, 0, 0, 1)
@@ -100,7 +104,7 @@ func serveLog(verbose bool) *slog.Logger {
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		return slog.New(slog.NewTextHandler(os.Stderr, opts))
 	}
-	return slog.New(slog.NewJSONHandler(os.Stderr, opts))
+	return slog.New(slog.NewJSONHandler(escape.JSONWriter(os.Stderr), opts))
 }
 
 func loadCertificate(certFile, keyFile string) (*tls.Certificate, error) {

@@ -57,6 +57,16 @@ func makeKey(path string) error {
 	return os.Rename(draft, path) // the file system has no links
 }
 
+// keyWarning is what to tell the user of a key that E2B's SDKs may refuse before
+// they send it, or "". Such a key still serves every other client.
+func keyWarning(key string) string {
+	if digits, ok := strings.CutPrefix(key, "e2b_"); ok && strings.Trim(digits, "0123456789abcdef") == "" {
+		return ""
+	}
+	return "E2B's SDKs may refuse this key, because it is not e2b_ and hex digits; " +
+		"set E2B_VALIDATE_API_KEY=false for them, or make another with: echo e2b_$(openssl rand -hex 20)"
+}
+
 func checkKey(key, source string) error {
 	if len(key) < shortestKey || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return fmt.Errorf("the key in %s must be %d or more ASCII characters with no spaces; make one with: echo e2b_$(openssl rand -hex 20)", source, shortestKey)

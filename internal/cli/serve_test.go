@@ -21,6 +21,15 @@ func TestServeKey(t *testing.T) {
 	if got, _, err := serveKey(); got != made || err != nil {
 		t.Errorf("read back %q, %v", got, err)
 	}
+	if warning := keyWarning(made); warning != "" {
+		t.Errorf("a new key gets the warning %q", warning)
+	}
+	for _, own := range []string{"a-key-of-my-own-choosing", "e2b_not-hex-digits-at-all"} {
+		os.WriteFile(path, []byte(own), 0o600)
+		if got, _, err := serveKey(); got != own || err != nil || !strings.Contains(keyWarning(got), "E2B_VALIDATE_API_KEY") {
+			t.Errorf("the key %q gave %q, %v and the warning %q", own, got, err, keyWarning(got))
+		}
+	}
 	os.WriteFile(path, nil, 0o600)
 	if _, _, err := serveKey(); err == nil || !strings.Contains(err.Error(), path) {
 		t.Errorf("an empty file gave %v", err)

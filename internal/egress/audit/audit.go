@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/hutch-sandbox/hutch/internal/host/escape"
 )
 
 // The values of Entry.Decision.
@@ -65,7 +67,7 @@ func (l Log) Append(e Entry) error {
 		return err
 	}
 	// One write in append mode does not interleave with another process's.
-	_, err = f.Write(append(line, '\n'))
+	_, err = f.Write(append(escape.JSON(line), '\n'))
 	size, _ := f.Seek(0, io.SeekCurrent)
 	if err := errors.Join(err, f.Close()); err != nil || size < l.limit {
 		return err

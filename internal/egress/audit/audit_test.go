@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -96,5 +97,15 @@ func TestFollowAcrossRotations(t *testing.T) {
 	}
 	if next != last+1 {
 		t.Errorf("stopped at %d", next)
+	}
+}
+
+func TestControlsAreEscapedInTheFile(t *testing.T) {
+	l, path := In(t.TempDir()), "/\u009b2J\u202e"
+	if err := l.Append(Entry{Path: path}); err != nil {
+		t.Fatal(err)
+	}
+	if file, _ := os.ReadFile(l.Path()); !strings.Contains(string(file), `"path":"/\u009b2J\u202e"`) {
+		t.Errorf("the file has %q", file)
 	}
 }
