@@ -62,14 +62,15 @@ func (c *cluster) exec(ctx context.Context, id string, argv []string) (*stream, 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	query := url.Values{"container": {sandboxContainer}, "command": argv, "stdin": {"1"}, "stdout": {"1"}, "stderr": {"1"}}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url(pods, query, id, "exec"), nil)
+	target := c.build(request{path: c.path(pods, id, "exec"), query: query}).URL()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return nil, err
 	}
 	conn, err := websocket.Negotiate(transport, holder, req, execProtocol)
 	if failure, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok {
 		if status, ok := failure.Cause.(*apierrors.StatusError); ok {
-			return nil, &refusal{Code: int(status.ErrStatus.Code), Reason: string(status.ErrStatus.Reason), Message: status.Error()}
+			return nil, refusal{status}
 		}
 		return nil, fmt.Errorf("%w; hutch needs Kubernetes 1.30 or later, and any proxy before it must pass WebSockets", err)
 	} else if err != nil {

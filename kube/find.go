@@ -3,9 +3,9 @@ package kube
 import (
 	"cmp"
 	"context"
-	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -170,13 +170,7 @@ func (c *cluster) Logs(ctx context.Context, id string) (string, error) {
 }
 
 func (c *cluster) log(ctx context.Context, id string, query url.Values) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	body, err := c.send(ctx, http.MethodGet, c.url(pods, query, id, "log"), nil, nil)
-	if err != nil {
-		return "", err
-	}
-	defer body.Close()
-	text, err := io.ReadAll(io.LimitReader(body, 1<<20))
+	query.Set("limitBytes", strconv.Itoa(1<<20))
+	text, err := c.send(ctx, request{method: http.MethodGet, path: c.path(pods, id, "log"), query: query})
 	return string(text), err
 }

@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 )
@@ -41,6 +43,11 @@ func (c *cluster) Lock(ctx context.Context, name string) (held context.Context, 
 			"metadata": object{"name": name, "labels": object{labelManager: "hutch"}},
 			"spec":     object{"holderIdentity": holder, "leaseDurationSeconds": leaseDuration.Seconds()},
 		}, &lease)
+		if err == nil && time.Since(sent) > renewInterval {
+			// A busy server has put the request off, and little of the Lease's time may be left.
+			sent = time.Now()
+			err = c.renew(ctx, name, holder)
+		}
 		if err == nil {
 			held, unlock = c.hold(ctx, lease.Metadata, holder, sent)
 			return held, unlock, nil
@@ -92,7 +99,7 @@ func (c *cluster) hold(ctx context.Context, lease metadata, holder string, sent 
 	held, lose := context.WithCancelCause(ctx)
 	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
-	renewer.Go(func() { lose(c.renew(renewing, lease.Name, holder, sent)) })
+	renewer.Go(func() { lose(c.keepRenewing(renewing, lease.Name, holder, sent)) })
 	return held, func() {
 		stop()
 		renewer.Wait()
@@ -102,24 +109,32 @@ func (c *cluster) hold(ctx context.Context, lease metadata, holder string, sent 
 	}
 }
 
-// renew keeps a Lease until ctx ends or the Lease is lost, and returns why it
+// keepRenewing holds a Lease until ctx ends or the Lease is lost, and returns why it
 // stopped. It counts from when each renewal was sent, since other clients may
 // see the renewal well before the answer arrives here.
-func (c *cluster) renew(ctx context.Context, name, holder string, lastSent time.Time) error {
+func (c *cluster) keepRenewing(ctx context.Context, name, holder string, lastSent time.Time) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	expiry := time.AfterFunc(renewDeadline-time.Since(lastSent), func() { stop(errLockExpired) })
 	defer expiry.Stop()
 	for sleep(ctx, renewInterval) == nil {
 		sent := time.Now()
-		err := c.patch(ctx, leases, name,
-			object{"op": "test", "path": "/spec/holderIdentity", "value": holder},
-			object{"op": "add", "path": "/spec/renewTime", "value": sent.UTC().Format("2006-01-02T15:04:05.000000Z")})
-		if err == nil {
+		if err := c.renew(ctx, name, holder); err == nil {
 			expiry.Reset(renewDeadline - time.Since(sent))
-		} else if r, ok := errors.AsType[*refusal](err); absent(err) || ok && r.Code == http.StatusUnprocessableEntity {
-			return errLockTaken // The Lease is gone, or the patch's test failed.
+		} else if err == errLockTaken {
+			return err
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// renew changes a Lease, which shows the other clients that its holder lives.
+func (c *cluster) renew(ctx context.Context, name, holder string) error {
+	err := c.patch(ctx, leases, name,
+		object{"op": "test", "path": "/spec/holderIdentity", "value": holder},
+		object{"op": "add", "path": "/spec/renewTime", "value": meta.NowMicro()})
+	if absent(err) || apierrors.IsInvalid(err) {
+		return errLockTaken
+	}
+	return err
 }

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -11,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -77,7 +77,7 @@ func (c *cluster) checkPolicies(ctx context.Context, pod map[string]string, unch
 		"metadata": object{"name": policyName, "labels": object{labelManager: "hutch"}},
 		"spec":     object{"podSelector": object{"matchLabels": object{labelNetwork: "closed"}}, "policyTypes": []string{"Ingress", "Egress"}},
 	}, nil)
-	if r, ok := errors.AsType[*refusal](err); ok && r.Code == http.StatusForbidden {
+	if apierrors.IsForbidden(err) {
 		return fmt.Errorf("the namespace lacks the NetworkPolicy %s, and these credentials cannot make it; apply hutch's deploy/sandboxes.yaml", policyName)
 	}
 	return unless(engine.ErrConflict, err)
@@ -150,7 +150,7 @@ func (c *cluster) apiAddresses(ctx context.Context, found *report) []string {
 	var api struct {
 		ServerAddressByClientCIDRs []struct{ ServerAddress string }
 	}
-	c.do(ctx, http.MethodGet, c.server.JoinPath("api").String(), nil, &api, nil)
+	c.do(ctx, request{method: http.MethodGet, path: "api"}, &api)
 	lines := found.api
 	for _, entry := range api.ServerAddressByClientCIDRs {
 		lines += "\n" + entry.ServerAddress

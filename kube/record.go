@@ -4,11 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/host/hint"
@@ -103,9 +103,10 @@ func (c *cluster) amend(ctx context.Context, ref string, data map[string]string)
 		operations = append(operations, object{"op": "add", "path": "/data/" + key, "value": value})
 	}
 	err := c.patch(ctx, records, name, operations...)
-	if r, ok := errors.AsType[*refusal](err); !isID || !ok || r.Code != http.StatusNotFound && r.Code != http.StatusUnprocessableEntity {
+	if !isID || !apierrors.IsNotFound(err) && !apierrors.IsInvalid(err) {
 		return err
 	}
+	// The name in the id is gone or is another container's, so this one was renamed.
 	r, err := c.record(ctx, ref)
 	if err != nil {
 		return err

@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
@@ -77,30 +80,40 @@ func (c *cluster) watch(ctx context.Context, from metadata, changes chan<- *pod)
 	}
 	for {
 		query := url.Values{"watch": {"1"}, "fieldSelector": {"metadata.name=" + from.Name}, "resourceVersion": {from.ResourceVersion}}
-		body, err := c.send(ctx, http.MethodGet, c.url(pods, query), nil, nil)
-		if err != nil {
-			return err
+		body, err := c.build(request{method: http.MethodGet, path: c.path(pods), query: query}).Stream(withoutLogging(ctx))
+		if err == nil {
+			readEvents(body, send)
+			body.Close()
+		} else if apierrors.IsForbidden(err) {
+			return c.explain(ctx, err)
 		}
-		for stream := json.NewDecoder(body); ; {
-			var event struct {
-				Type   string
-				Object *pod
-			}
-			if stream.Decode(&event) != nil || event.Type == "ERROR" {
-				break
-			} else if event.Type == "DELETED" {
-				event.Object = nil
-			}
-			send(event.Object)
-		}
-		body.Close()
+		// The watch has broken. Reading the pod catches up, or finds what is wrong.
 		sleep(ctx, time.Second)
 		p, err := c.pod(ctx, from.Name)
 		if err != nil {
 			return err
-		} else if send(p); p != nil {
+		}
+		send(p)
+		if p != nil {
 			from = p.Metadata
 		}
+	}
+}
+
+// readEvents calls send with the pod in each event of a watch, or with nil for
+// one that was deleted, until the watch ends.
+func readEvents(watch io.Reader, send func(*pod)) {
+	for stream := json.NewDecoder(watch); ; {
+		var event struct {
+			Type   string
+			Object *pod
+		}
+		if stream.Decode(&event) != nil || event.Type == "ERROR" {
+			return
+		} else if event.Type == "DELETED" {
+			event.Object = nil
+		}
+		send(event.Object)
 	}
 }
 
