@@ -104,7 +104,7 @@ class Environment:
                                      scripts.typed(command) if for_model else scripts.internal(command))
         flags = [self._session, f"--timeout={timeout or 0:f}s", "--max-output=0"]
         if for_model:
-            # What Hermes would cut again has room for the notes.
+            # What Hermes would cut again has room for the remarks.
             limit = hermes.output_limit()
             flags[-1:] = [f"--max-output={max(limit - 1000, limit // 2, 1)}", "--save-output"]
         activity = {"start": time.monotonic(), "last_touch": time.monotonic()}
@@ -118,17 +118,17 @@ class Environment:
 
     def _report(self, reply: dict[str, Any], tracked: str, timeout: float, for_model: bool) -> dict[str, Any]:
         code, lost = reply.get("exit_code"), reply.get("lost", False)
-        notes: list[str] = []
+        remarks: list[str] = []
         more: dict[str, Any] = {}
         if reply.get("timed_out"):
             code, more["hermes_timed_out"] = 124, True
-            notes.append(f"[Command timed out after {timeout}s]")
+            remarks.append(f"[Command timed out after {timeout}s]")
         elif "stopped" in reply and code in (None, 130):
             code, more["hermes_interrupted"] = 130, True
-            notes.append("[Command interrupted]")
+            remarks.append("[Command interrupted]")
         elif "error" in reply or code is None:
             code = 125
-            notes.append(f"[hutch: {reply.get('error', 'no result')}]")
+            remarks.append(f"[hutch: {reply.get('error', 'no result')}]")
         elif reply.get("cwd"):
             more.update(cwd=reply["cwd"], cwd_observed=True)
             # A command that stayed put must not undo another's cd.
@@ -138,20 +138,21 @@ class Environment:
             self._credentials.forget()
         # Other output may be a file's content, so notices wait for the model's next command.
         if for_model:
-            news, lost = self._sandbox.news()
+            notices, lost = self._sandbox.take_notices()
             if reply.get("output_file"):
-                news.append(f"the whole output is in {reply['output_file']}")
-            notes += [f"[hutch: {notice}]" for notice in news]
+                notices.append(f"the whole output is in {reply['output_file']}")
+            remarks += [f"[hutch: {notice}]" for notice in notices]
         if lost:
             more["environment_recreated"] = True
         output = reply.get("stdout", "") + reply.get("stderr", "")
-        return _result("\n".join(filter(None, [output, *notes])), code, **more)
+        return _result("\n".join(filter(None, [output, *remarks])), code, **more)
 
     def _send_credential(self, target: str, content: bytes) -> None:
         # The agent's session could have redefined the tools that this uses.
         reply = self._sandbox.run(scripts.receive_file(target), "--session=hermes-credentials", stdin=content)
         if reply.get("exit_code") != 0:
-            self._sandbox.tell(f"cannot copy {target} into the sandbox: {reply.get('error') or reply.get('stdout')}")
+            why = reply.get("error") or reply.get("stdout")
+            self._sandbox.tell(f"cannot copy {target} into the sandbox: {why}", to_model=True)
 
     def get_temp_dir(self) -> str:
         return "/tmp"

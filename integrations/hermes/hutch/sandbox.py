@@ -16,6 +16,15 @@ logger = logging.getLogger(__name__)
 _LOSS = re.compile(r"processes (and jobs )?are gone")
 _REFUSAL = re.compile(r'the sandbox ".*" was made with other settings: (.*); pass --recreate', re.DOTALL)
 
+# Notices of what became of the model's own commands and files. The rest are about
+# the settings or the engine, which are the operator's to change, and are only logged.
+_FOR_MODEL = re.compile("|".join([
+    r"^hutch (refused|could not|withheld) ", r"^a program could not reach the network", r"^a server in the sandbox",
+    r"^a process was killed", r"^the sandbox had reached its pids limit", r"^not all of the output was saved",
+    r"^the session's directory", r"changes to the session were not kept", r"starts? afresh", r"^a login profile",
+    r"have been put back", r"^files from memory", r"^a mount now covers files",
+]))
+
 # Notices whose advice is a flag of hutch's. The plug-in reports a timeout, and copies late files in.
 _ABOUT_FLAGS = ("the command timed out", "not mounted, because the container is older")
 
@@ -27,8 +36,8 @@ class Sandbox:
         self._changing = threading.Lock()
         self._refusals: set[str] = set()
         self._lock = threading.Lock()  # guards what follows
-        self._heard: set[str] = set()
-        self._news: list[str] = []
+        self._logged: set[str] = set()
+        self._for_model: list[str] = []
         self._lost = False
 
     def call(self, verb: str, *args: str) -> dict[str, Any]:
@@ -68,7 +77,9 @@ class Sandbox:
                 reply = attempt(script, *flags, stdin=stdin)
         for notice in notices + (reply.get("notices") or []):
             if not notice.startswith(_ABOUT_FLAGS):
-                reply["lost"] = self.tell(notice) or reply.get("lost", False)
+                loss = bool(_LOSS.search(notice))
+                self.tell(notice, to_model=loss or bool(_FOR_MODEL.search(notice)))
+                reply["lost"] = loss or reply.get("lost", False)
         return reply
 
     def _follow(self, changes: str, attempt: Callable[..., dict[str, Any]]) -> tuple[dict[str, Any], list[str]]:
@@ -88,26 +99,26 @@ class Sandbox:
         return reply, [f"the settings changed ({changes}), so the container was replaced: /root and /workspace "
                        "are kept, but installed packages, other files, exports and processes are gone"]
 
-    def tell(self, notice: str) -> bool:
-        """Logs a notice, keeps it for the model, and returns whether it is of a loss.
+    def tell(self, notice: str, *, to_model: bool) -> None:
+        """Logs a notice for the operator, and may keep it for the model too.
 
-        hutch repeats a standing notice with each call, and only the first is kept.
+        hutch repeats a standing notice with each call, and only the first counts.
         """
         loss = bool(_LOSS.search(notice))
         with self._lock:
-            if (loss or notice not in self._heard) and notice not in self._news:
+            if (loss or notice not in self._logged) and notice not in self._for_model:
                 logger.warning("hutch: %s", notice)
-                self._heard.add(notice)
-                self._news.append(notice)
+                self._logged.add(notice)
+                if to_model:
+                    self._for_model.append(notice)
             self._lost |= loss
-        return loss
 
-    def news(self) -> tuple[list[str], bool]:
-        """The notices since the last time, and whether any is of a loss."""
+    def take_notices(self) -> tuple[list[str], bool]:
+        """The model's notices since the last time, and whether any is of a loss."""
         with self._lock:
-            news = self._news, self._lost
-            self._news, self._lost = [], False
-        return news
+            taken = self._for_model, self._lost
+            self._for_model, self._lost = [], False
+        return taken
 
 
 def _refused(reply: dict[str, Any]) -> str | None:

@@ -26,7 +26,6 @@ class Execute(standin.Case):
         state.__init__(self.home)
         # Each chat of a gateway has a shell of its own in the profile's sandbox.
         self.env = standin.create("session:" + self.id())
-        self.env.execute("true", bounded_capture=True)  # takes the engine's standing notices
 
     def typed(self, command, **options):
         return self.env.execute(command, bounded_capture=True, **options)

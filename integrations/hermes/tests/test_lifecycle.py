@@ -1,6 +1,7 @@
 """Which container serves a task, and when it is replaced or removed."""
 
 import contextlib
+import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import standin
@@ -40,6 +41,27 @@ class Lifecycle(standin.Case):
         env.cleanup(force_remove=True)
         self.assertEqual(sandboxes(self.home), [])
         self.assertEqual((self.home / "sandboxes/docker/default/home/file").read_text(), "kept\n")
+
+    def test_the_operators_notices_go_to_the_log(self):
+        logging.disable(logging.NOTSET)
+        self.addCleanup(logging.disable, logging.WARNING)
+        configure(docker_imgae="misspelt", docker_persist_across_processes=False)
+        with self.assertLogs("hermes_plugins.hutch") as log:
+            for env in create(), create():
+                self.assertEqual(self.ok(env, "echo hi", bounded_capture=True), "hi")
+        self.assertRegex("\n".join(log.output), r'(?s)did you mean "docker_image".*are shared with')
+
+    def test_the_model_hears_what_became_of_its_commands(self):
+        write(self.home / "config.yaml", "terminal: {container_memory: 64}\nproxy: {enabled: true}\n")
+        env = create()
+        for command, notice in {
+            "exec 3<>/dev/tcp/refused.test/80; printf 'GET / HTTP/1.0\\r\\nHost: refused.test\\r\\n\\r\\n' >&3; cat <&3":
+                "hutch refused refused.test",
+            "head -c 1G /dev/zero | tail -n 1": "a process was killed",
+        }.items():
+            output = env.execute(f"({command}) >/dev/null 2>&1", bounded_capture=True)["output"]
+            output += env.execute("true", bounded_capture=True)["output"]
+            self.assertIn("[hutch: " + notice, output)
 
     def test_a_container_for_one_process_with_the_project_mounted(self):
         project = write(standin.new_dir() / "src/file", "source").parent.parent
