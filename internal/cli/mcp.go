@@ -54,7 +54,9 @@ and the config file set.`,
 				return err
 			}
 			cfg.Timeout = cmp.Or(timeout, cfg.Timeout)
-			return mcp.Serve(cmd.Context(), mcp.Options{Config: cfg, Open: openWithHints, Session: session, Version: version(), Notices: a.takeHeld(), Log: a.say})
+			return mcp.Serve(cmd.Context(), mcp.Options{
+				Config: cfg, Open: openWithHints, Session: session, Version: version(), Notices: a.takeHeld(), Log: a.say,
+			})
 		},
 	}
 	a.nameFlag(cmd, "the sandbox's `NAME` (default \"default\"; with --mount-cwd, one for each directory)")
