@@ -36,7 +36,8 @@ kill -9 $!; wait
 [ "$go" ] && exec ` + strings.Join(s.Command, " ")
 }
 
-// wake does nothing to a first process that is the guest already.
+// wake is the command that makes waitScript become the guest. It does nothing to
+// a first process that is the guest already.
 const wake = "{ kill -USR1 1 2>/dev/null; true; }"
 
 // Boot makes the container's pod, copies the archive in, and starts the guest.

@@ -103,7 +103,8 @@ func (s *stream) Read(p []byte) (int, error) {
 		if s.message == nil {
 			s.end = s.next()
 		} else if n, err := s.message.Read(p); err != nil {
-			if s.message = nil; n > 0 {
+			s.message = nil
+			if n > 0 {
 				return n, nil
 			}
 		} else {

@@ -27,7 +27,8 @@ var serviceVariables = []string{
 // podLabels are those of the record, and what policies and affinity select by.
 func (s shape) podLabels(r *record) map[string]string {
 	labels := r.labels()
-	if labels[labelNetwork] = "open"; s.Closed {
+	labels[labelNetwork] = "open"
+	if s.Closed {
 		labels[labelNetwork] = "closed"
 	}
 	if s.Own != "" {

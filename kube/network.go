@@ -22,6 +22,8 @@ import (
 // A pod counts as cut off if three things hold. A policy isolates it and none
 // opens it again. An address is known that a pod under no policy can reach. And
 // the pod itself, before anything of the user's runs in it, cannot reach that.
+//
+// A witness is the short-lived pod, under no policy, that finds such an address.
 
 const (
 	policyName  = "hutch-closed"
@@ -107,16 +109,16 @@ func parseReached(output string) (addresses []string) {
 	return addresses
 }
 
-// A courier copies the guest for an image into a pod, and runs a script there.
-type courier func(id string, image *engine.Image, then string) (output string, err error)
+// A deliverFunc copies the guest for an image into a pod, and runs a script there.
+type deliverFunc func(id string, image *engine.Image, then string) (output string, err error)
 
-// witnessing keeps sandboxes that start together from each calling a witness.
+// witnessing keeps sandboxes that start together from each starting a witness.
 var witnessing sync.Map // endpoint to chan struct{}
 
 // reachable returns the addresses of the API server that a pod can reach unless
 // a policy stops it. A firewall may hide them all, and failing to reach one
 // would then prove nothing.
-func (c *cluster) reachable(ctx context.Context, s shape, found *report, deliver courier) ([]string, error) {
+func (c *cluster) reachable(ctx context.Context, s shape, found *report, deliver deliverFunc) ([]string, error) {
 	turn, _ := witnessing.LoadOrStore(c.endpoint, make(chan struct{}, 1))
 	select {
 	case turn.(chan struct{}) <- struct{}{}:
@@ -160,7 +162,7 @@ func (c *cluster) apiAddresses(ctx context.Context, found *report) []string {
 
 // witness returns those of the addresses that a pod like s reaches when hutch's
 // policies leave it alone.
-func (c *cluster) witness(ctx context.Context, s shape, addresses []string, deliver courier) ([]string, error) {
+func (c *cluster) witness(ctx context.Context, s shape, addresses []string, deliver deliverFunc) ([]string, error) {
 	r := &record{Data: map[string]string{"id": newID(witnessName)}}
 	all, err := list[policy](ctx, c.client, policies, nil, nil)
 	if err != nil {

@@ -26,7 +26,8 @@ const (
 const recordVersion = "1"
 
 // A record is a ConfigMap that stands for a container, and has its name. Its
-// data is "version", "id", "shape", "note", and "label.NAME" for each label.
+// data is "version", "id", "shape", "label.NAME" for each label, and "note" for
+// the engine's annotation.
 //
 // The id is also the pod's name: the container's first name, a dot, and random
 // text. So either finds the record in one request, unless it has been renamed.
@@ -92,8 +93,8 @@ func (c *cluster) record(ctx context.Context, ref string) (*record, error) {
 	return renamed[0], nil
 }
 
-// amend changes some of a record's data.
-func (c *cluster) amend(ctx context.Context, ref string, data map[string]string) error {
+// updateRecord changes some of a record's data.
+func (c *cluster) updateRecord(ctx context.Context, ref string, data map[string]string) error {
 	var operations []object
 	name, _, isID := strings.Cut(ref, ".")
 	if isID {
@@ -119,14 +120,14 @@ func (c *cluster) Relabel(ctx context.Context, id string, labels map[string]stri
 	for name, value := range labels {
 		data[labelPrefix+name] = value
 	}
-	return c.amend(ctx, id, data)
+	return c.updateRecord(ctx, id, data)
 }
 
 func (c *cluster) SetAnnotation(ctx context.Context, id, annotation string) error {
 	if len(annotation) > engine.MaxAnnotation {
 		return fmt.Errorf("an annotation of %d bytes is over the limit of %d", len(annotation), engine.MaxAnnotation)
 	}
-	return c.amend(ctx, id, map[string]string{"note": annotation})
+	return c.updateRecord(ctx, id, map[string]string{"note": annotation})
 }
 
 func (c *cluster) Annotation(ctx context.Context, id string) (string, error) {
@@ -144,7 +145,7 @@ func (c *cluster) Rename(ctx context.Context, id, name string) error {
 	if err != nil || r.Metadata.Name == name {
 		return err
 	}
-	if err := c.amend(ctx, id, map[string]string{"renaming": name}); err != nil {
+	if err := c.updateRecord(ctx, id, map[string]string{"renaming": name}); err != nil {
 		return err
 	}
 	delete(r.Data, "renaming")

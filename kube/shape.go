@@ -29,7 +29,8 @@ type shape struct {
 	Sysctls   map[string]string `json:"sysctls,omitzero"`
 	Runtime   string            `json:"runtime,omitzero"`
 
-	// Closed is under the deny-all policy, and Unchecked is taken on trust.
+	// Closed puts the pod under the deny-all policy. Unchecked skips the check
+	// that the cluster enforces it.
 	Closed    bool `json:"closed,omitzero"`
 	Unchecked bool `json:"unchecked,omitzero"`
 
@@ -66,7 +67,9 @@ func (c *cluster) shapeOf(spec engine.Spec) (shape, error) {
 		m := mount{Kind: from.Kind, Target: from.Target, ReadOnly: from.ReadOnly}
 		if from.Kind == engine.Bind {
 			return s, fmt.Errorf("%w: Kubernetes cannot %s", errors.ErrUnsupported, "mount this machine's "+from.Source)
-		} else if m.Claim, m.Dir = claimOf(from.Source); m.Dir != "" {
+		}
+		m.Claim, m.Dir = claimOf(from.Source)
+		if m.Dir != "" {
 			s.Own = m.Claim
 		}
 		// Only hutch's own mounts have options. Those that users fill go on disk,
@@ -90,7 +93,7 @@ func claimOf(volume string) (claim, dir string) {
 	return volume, ""
 }
 
-// makeClaims makes those that are missing, and reports whether s.Own was there.
+// makeClaims makes the volume claims that are missing, and reports whether s.Own was there.
 func (c *cluster) makeClaims(ctx context.Context, s shape) (reused bool, err error) {
 	seen := map[string]bool{"": true}
 	for _, m := range s.Mounts {
@@ -98,7 +101,7 @@ func (c *cluster) makeClaims(ctx context.Context, s shape) (reused bool, err err
 			continue
 		}
 		seen[m.Claim] = true
-		// Asking first, because a full quota refuses even a claim that exists.
+		// The claim is looked up first, because a full quota refuses even a claim that exists.
 		if err = c.get(ctx, claims, m.Claim, nil); err == nil {
 			reused = reused || m.Claim == s.Own
 		} else if absent(err) {

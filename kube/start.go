@@ -33,12 +33,13 @@ func (c *cluster) run(ctx context.Context, id string, manifest object) (*pod, er
 	if err != nil {
 		return nil, err
 	}
-	s := &starting{cluster: c, asked: time.Now()}
+	s := &podStart{cluster: c, asked: time.Now()}
 	err = c.follow(ctx, p, func(now *pod) (done bool, err error) {
-		if p = now; p.state() == engine.Running {
+		p = now
+		if p.state() == engine.Running {
 			return true, nil
 		}
-		return false, s.judge(ctx, p)
+		return false, s.checkProgress(ctx, p)
 	})
 	return p, err
 }
@@ -117,8 +118,8 @@ func readEvents(watch io.Reader, send func(*pod)) {
 	}
 }
 
-// starting tells a pod that is slow from one that is stuck.
-type starting struct {
+// A podStart follows one start, and tells a pod that is slow from one that is stuck.
+type podStart struct {
 	*cluster
 	asked     time.Time // when the events were last read
 	event     string    // what they warned of then
@@ -130,8 +131,9 @@ type starting struct {
 // eventInterval is how long a start may take before its events are read.
 const eventInterval = 5 * time.Second
 
-// judge returns the cluster's reason why a pod will not run.
-func (s *starting) judge(ctx context.Context, p *pod) error {
+// checkProgress returns the cluster's reason why a pod will not run, or nil if
+// the pod may still do so.
+func (s *podStart) checkProgress(ctx context.Context, p *pod) error {
 	if p.state() == engine.Stopped {
 		return ended(p)
 	}
@@ -157,7 +159,8 @@ func (s *starting) judge(ctx context.Context, p *pod) error {
 	if holdUp == "" && time.Since(s.asked) > eventInterval {
 		s.asked, s.event = time.Now(), s.warning(ctx, p)
 	}
-	if holdUp = cmp.Or(holdUp, s.event); holdUp == "" {
+	holdUp = cmp.Or(holdUp, s.event)
+	if holdUp == "" {
 		s.heldSince = time.Time{}
 		return nil
 	}
@@ -171,7 +174,7 @@ func (s *starting) judge(ctx context.Context, p *pod) error {
 	return nil
 }
 
-func (s *starting) say(text string) {
+func (s *podStart) say(text string) {
 	if text != s.said {
 		s.said = text
 		s.waiting(text)
@@ -180,7 +183,7 @@ func (s *starting) say(text string) {
 
 // warning is the pod's latest event, if that is a warning. A volume that does
 // not mount, or a runtime that the node lacks, shows nowhere else.
-func (s *starting) warning(ctx context.Context, p *pod) string {
+func (s *podStart) warning(ctx context.Context, p *pod) string {
 	type event struct {
 		Type, Reason, Message string
 		LastTimestamp         time.Time

@@ -91,7 +91,9 @@ func (c *cluster) RemoveVolume(ctx context.Context, volume string) error {
 	for pause := 50 * time.Millisecond; err == nil; pause *= 2 {
 		if pause > 15*time.Second {
 			return fmt.Errorf("the volume claim %s goes once no pod uses it", name)
-		} else if err = sleep(ctx, pause); err == nil {
+		}
+		err = sleep(ctx, pause)
+		if err == nil {
 			err = c.get(ctx, claims, name, nil)
 		}
 	}

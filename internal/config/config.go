@@ -118,7 +118,8 @@ func (l *Loaded) readText(text, path string) error {
 	if err != nil {
 		return err
 	}
-	if l.Hermes = isHermes(entries, path); l.Hermes {
+	l.Hermes = isHermes(entries, path)
+	if l.Hermes {
 		return l.readHermes(root, path)
 	}
 	root.source.dir = filepath.Dir(path)
@@ -152,7 +153,7 @@ func (l *Loaded) readVariables() error {
 		l.config.HostDir = "" // the variable means this directory, and not terminal.cwd
 	}
 	// Other programs may have variables of their own here, so only a near miss
-	// is worth a word.
+	// of one of hutch's gets a notice.
 	known = append(known, "HUTCH_HOME", "HUTCH_CONFIG", "HUTCH_GUEST", "HUTCH_BINARY", "HUTCH_API_KEY", "HUTCH_EGRESS_SEED")
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "HUTCH_") && !slices.Contains(known, name) {

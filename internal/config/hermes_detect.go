@@ -16,8 +16,8 @@ const hermesSections = "agent approvals auxiliary browser checkpoints code_execu
 	"privacy provider_routing providers quick_commands security session_reset skills slack streaming stt telegram " +
 	"terminal timezone tool_output toolsets tts voice web whatsapp"
 
-// isHermes tells Hermes's file from hutch's by its top-level entries. Unknown
-// keys are ignored in the one and errors in the other, so doubt goes to hutch.
+// isHermes tells Hermes's file from hutch's by its top-level entries. A doubtful
+// file counts as hutch's, where an unknown key is an error and not ignored.
 func isHermes(entries []entry, path string) bool {
 	table := new(Loaded).keys()
 	sections := strings.Fields(hermesSections)

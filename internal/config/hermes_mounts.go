@@ -103,7 +103,7 @@ func (h *hermes) ownDirs() []string {
 		if legacy := filepath.Join(h.home, d.legacy); d.legacy != "" && hasContent(legacy) {
 			source = legacy
 		}
-		// One that cannot be made is reported when it is not mounted.
+		// A directory that cannot be made is reported when it is not mounted.
 		_ = os.MkdirAll(source, 0o755)
 		mounts = append(mounts, source+":"+hermesTarget+d.rel)
 	}

@@ -21,7 +21,7 @@ func fold(name string) string {
 // it comes first, as image does for docker_image.
 func nearest(name string, known []string) (best string, distance int) {
 	name = fold(name[:min(len(name), 64)])
-	least := math.MaxInt
+	bestScore := math.MaxInt
 	for _, candidate := range known {
 		folded := fold(candidate)
 		d := edits(name, folded)
@@ -29,8 +29,8 @@ func nearest(name string, known []string) (best string, distance int) {
 		if len(name) > 2 && (strings.Contains(name, folded) || strings.Contains(folded, name)) {
 			score = min(score, 100+d)
 		}
-		if score < least {
-			best, distance, least = candidate, d, score
+		if score < bestScore {
+			best, distance, bestScore = candidate, d, score
 		}
 	}
 	return best, distance

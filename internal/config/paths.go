@@ -77,7 +77,8 @@ func anchorArgs(args []string, dir string) {
 		case flag != "-v" && flag != "--volume" && flag != "--mount" && flag != "--env-file" && flag != "--security-opt":
 			continue
 		case !joined:
-			if i, start = i+1, 0; i == len(args) {
+			i, start = i+1, 0
+			if i == len(args) {
 				return
 			}
 		}

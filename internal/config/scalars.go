@@ -78,7 +78,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		if first && after == "" {
 			unit = time.Second
 		}
-		if total += n * float64(unit); !ok || unit == 0 || total >= math.MaxInt64 {
+		total += n * float64(unit)
+		if !ok || unit == 0 || total >= math.MaxInt64 {
 			return 0, fmt.Errorf("%.40q is not a duration; write one such as 90s, 5m or 2h, or never", text)
 		}
 		rest = strings.TrimSpace(rest)

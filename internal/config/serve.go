@@ -107,10 +107,10 @@ func templates(field *map[string]Template) reader {
 }
 
 func parsePool(text string) (*int, error) {
-	const most = 1000
+	const maxPool = 1000
 	n, err := ParseCount(text)
-	if err != nil || n > most || clean(text) == "unlimited" {
-		return nil, fmt.Errorf("%.40q is not a pool's size; write a number from 0 to %d", text, most)
+	if err != nil || n > maxPool || clean(text) == "unlimited" {
+		return nil, fmt.Errorf("%.40q is not a pool's size; write a number from 0 to %d", text, maxPool)
 	}
 	return new(int(max(n, 0))), nil
 }

@@ -15,7 +15,7 @@ type source struct {
 	variable bool
 	dir      string              // where relative paths start; "" is the working directory
 	expand   func(string) string // if set, is applied to each text
-	spent    int                 // of the budget
+	spent    int                 // how much of the budget the values so far have used
 }
 
 // budget bounds what a source may amount to with its aliases followed. Each
@@ -61,7 +61,8 @@ func (v value) child(n *yaml.Node) (value, error) {
 		n = n.Alias
 	}
 	v.node = n
-	if v.source.spent += nodeCost + len(n.Value); v.source.spent > budget {
+	v.source.spent += nodeCost + len(n.Value)
+	if v.source.spent > budget {
 		return v, v.errorf("there are too many values, counting those of aliases; shorten the file")
 	}
 	return v, nil
@@ -166,7 +167,8 @@ func (v value) entries() ([]entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		if item.line = key.line; key.node.ShortTag() != "!!merge" {
+		item.line = key.line
+		if key.node.ShortTag() != "!!merge" {
 			entries = append(entries, entry{strings.TrimSpace(key.node.Value), item})
 			continue
 		}

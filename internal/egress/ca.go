@@ -67,7 +67,7 @@ func ensureCA(dir string) (*authority, error) {
 	if err == nil {
 		return ca, nil
 	}
-	// Another process may be between the two files.
+	// Another process may have written one of the CA's two files and not yet the other.
 	err = locked(dir, func() error {
 		if ca, err = loadCA(dir); err == nil {
 			return nil

@@ -13,8 +13,8 @@ import (
 const (
 	// linger is how long a closing connection waits for its peer to close too.
 	linger = 500 * time.Millisecond
-	// lastWords is how long a server that has hung up is still read from.
-	lastWords = 2 * time.Second
+	// finalReadWait is how long a server that has hung up is still read from.
+	finalReadWait = 2 * time.Second
 )
 
 func closeWrite(conn net.Conn) error {
@@ -24,16 +24,16 @@ func closeWrite(conn net.Conn) error {
 	return errors.ErrUnsupported
 }
 
-// lingering discards what its peer is still sending before it closes. A client
+// A lingeringConn discards what its peer is still sending before it closes. A client
 // in the middle of an upload would otherwise get a reset and not its answer.
-type lingering struct {
+type lingeringConn struct {
 	net.Conn
 	once sync.Once
 }
 
-func (c *lingering) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *lingeringConn) CloseWrite() error { return closeWrite(c.Conn) }
 
-func (c *lingering) Close() (err error) {
+func (c *lingeringConn) Close() (err error) {
 	c.once.Do(func() {
 		timer := time.AfterFunc(linger, func() { c.Conn.Close() })
 		defer timer.Stop()
@@ -45,43 +45,43 @@ func (c *lingering) Close() (err error) {
 	return err
 }
 
-// counted is an upstream connection that gives back its slot when closed.
-type counted struct {
+// A countedConn is an upstream connection that gives back its slot when closed.
+type countedConn struct {
 	net.Conn
-	release func() // closes closed; may be called twice
+	release func() // gives back the slot and closes the channel; may be called twice
 	closed  chan struct{}
 }
 
 // Write is slow to report a failure. A server that rejects an upload answers
 // and hangs up, and its answer must be read before the connection is given up.
-func (c *counted) Write(p []byte) (int, error) {
+func (c *countedConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
 	if err != nil && !errors.Is(err, net.ErrClosed) {
 		select {
 		case <-c.closed:
-		case <-time.After(lastWords):
+		case <-time.After(finalReadWait):
 		}
 	}
 	return n, err
 }
 
-func (c *counted) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *countedConn) CloseWrite() error { return closeWrite(c.Conn) }
 
-func (c *counted) Close() error {
+func (c *countedConn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }
 
-// replay is a connection whose first bytes have been read ahead.
-type replay struct {
+// A replayConn is a connection whose first bytes have been read ahead.
+type replayConn struct {
 	net.Conn
 	ahead []byte
 	ready chan struct{} // if not nil, closed once ahead is complete
 }
 
-func (c *replay) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *replayConn) CloseWrite() error { return closeWrite(c.Conn) }
 
-func (c *replay) Read(p []byte) (int, error) {
+func (c *replayConn) Read(p []byte) (int, error) {
 	if c.ready != nil {
 		<-c.ready
 	}
@@ -89,17 +89,19 @@ func (c *replay) Read(p []byte) (int, error) {
 		return c.Conn.Read(p)
 	}
 	n := copy(p, c.ahead)
-	if c.ahead = c.ahead[n:]; len(c.ahead) == 0 {
+	c.ahead = c.ahead[n:]
+	if len(c.ahead) == 0 {
 		c.ahead = nil
 	}
 	return n, nil
 }
 
 // more reads further ahead.
-func (c *replay) more() error {
+func (c *replayConn) more() error {
 	var b [2048]byte
 	n, err := c.Conn.Read(b[:])
-	if c.ahead = append(c.ahead, b[:n]...); n > 0 {
+	c.ahead = append(c.ahead, b[:n]...)
+	if n > 0 {
 		return nil
 	}
 	return err
@@ -111,7 +113,7 @@ func withBuffered(conn net.Conn, r *bufio.Reader) net.Conn {
 		return conn
 	}
 	b, _ := r.Peek(r.Buffered())
-	return &replay{Conn: conn, ahead: bytes.Clone(b)}
+	return &replayConn{Conn: conn, ahead: bytes.Clone(b)}
 }
 
 // relay copies both ways until both have ended. Either side may finish sending

@@ -89,7 +89,7 @@ func (g *Grant) Screen(source string, vars map[string]string) (notices []string,
 		}
 		faults = append(faults, err)
 	}
-	return d.judge(faults)
+	return d.enforce(faults)
 }
 
 // leakFinder returns a function that names the secret whose key is in a text,

@@ -29,13 +29,13 @@ type exchange struct {
 	scrub  *scrub.Set // nil if the server cannot know a key
 }
 
-// forward judges a request, sends it upstream and passes the response back.
+// forward checks a request, sends it upstream and passes the response back.
 func (s *session) forward(w http.ResponseWriter, r *http.Request, scheme string, t policy.Target) {
 	ctx, answered, cancel := s.clientContext(r)
 	defer cancel()
 	x := &exchange{session: s, ctx: ctx, w: w, r: r, target: t, entry: requestEntry(t, scheme, r)}
 	v := s.view()
-	if _, err := v.judge(t); err != nil {
+	if _, err := v.check(t); err != nil {
 		x.fail(err)
 		return
 	}
@@ -65,7 +65,7 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, scheme string,
 
 	transport := v.route.pools().origin
 	if relay != nil {
-		if err := v.route.vet(ctx, t); err != nil {
+		if err := v.route.checkAddresses(ctx, t); err != nil {
 			x.fail(err)
 			return
 		}
@@ -95,9 +95,10 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, scheme string,
 
 // clientContext returns a context that ends when the client gives up.
 //
-// The end of a client's input usually means that. But after its last request
-// a client may close its sending side and wait, as busybox wget does. That one
-// has halfClosedWait to be answered, and after that a failed write tells.
+// The end of a client's input usually means that it has. But after its last
+// request a client may close its sending side and wait, as busybox wget does.
+// Such a client waits halfClosedWait at most for the response to begin. Once it
+// has begun, a failed write shows that the client has gone.
 func (s *session) clientContext(r *http.Request) (ctx context.Context, answered, cancel func()) {
 	if r.ProtoMajor != 1 || !r.Close {
 		return r.Context(), func() {}, func() {}
@@ -122,9 +123,9 @@ func (s *session) clientContext(r *http.Request) (ctx context.Context, answered,
 // roundTrip sends the request. It is logged as soon as it has a connection,
 // when its address has passed and before any of it is sent.
 func (x *exchange) roundTrip(v *view, transport *http.Transport, out *http.Request) (*http.Response, error) {
-	var mu sync.Mutex // the transport may call after it has returned
+	var mu sync.Mutex // The transport may call the trace's hooks after RoundTrip has returned.
 	var logged, returned bool
-	var conn *solicited // nil with HTTP/2
+	var conn *responseOnlyConn // nil with HTTP/2
 	defer func() {
 		mu.Lock()
 		defer mu.Unlock()
@@ -133,7 +134,7 @@ func (x *exchange) roundTrip(v *view, transport *http.Transport, out *http.Reque
 			x.entry.Secrets = nil
 		}
 	}()
-	ctx := context.WithValue(x.ctx, purposeKey{}, purpose{out.URL.Scheme, isWebSocket(out.Header)})
+	ctx := context.WithValue(x.ctx, dialOptionsKey{}, dialOptions{out.URL.Scheme, isWebSocket(out.Header)})
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		PutIdleConn: func(error) {
 			mu.Lock()
@@ -145,7 +146,8 @@ func (x *exchange) roundTrip(v *view, transport *http.Transport, out *http.Reque
 		GotConn: func(got httptrace.GotConnInfo) {
 			mu.Lock()
 			defer mu.Unlock()
-			if conn, _ = got.Conn.(*solicited); conn != nil {
+			conn, _ = got.Conn.(*responseOnlyConn)
+			if conn != nil {
 				conn.taken.Add(1)
 			}
 			if !logged && !returned {

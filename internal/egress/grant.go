@@ -19,8 +19,8 @@ import (
 // does not change once made. Its JSON form holds the keys; fmt and slog show
 // only the sandbox's name.
 type Grant struct {
-	// Behind a function, out of reach of fmt's reflection even when the Grant
-	// is another struct's unexported field.
+	// The keys are behind a function, where fmt's reflection cannot reach them
+	// even when the Grant is another struct's unexported field.
 	data func() *grantData
 }
 
@@ -89,7 +89,8 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 	providers := Providers()
 	for _, s := range rules.Secrets {
 		k, err := s.lookUp(providers, getenv)
-		if faults = append(faults, err); err == nil {
+		faults = append(faults, err)
+		if err == nil {
 			d.Keys = append(d.Keys, k)
 		}
 	}
@@ -108,7 +109,7 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 			notices = append(notices, fmt.Sprintf("the saved secret %s has no usable value here, so the sandbox goes without it; set it, or run `hutch egress setup` again", name))
 		}
 	}
-	more, err := d.judge(faults)
+	more, err := d.enforce(faults)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -134,8 +135,8 @@ func (d *grantData) ensureIdentity() (faults []error) {
 	return []error{caErr, seedErr}
 }
 
-// judge returns the first fault, or when lenient all of them as notices.
-func (d *grantData) judge(faults []error) (notices []string, err error) {
+// enforce returns the first fault, or when lenient all of them as notices.
+func (d *grantData) enforce(faults []error) (notices []string, err error) {
 	for _, fault := range faults {
 		if fault == nil {
 			continue

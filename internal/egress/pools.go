@@ -37,7 +37,7 @@ func (r *route) newPools() *pools {
 		if err != nil {
 			return nil, badHost(err)
 		}
-		return r.dial(ctx, purposeOf(ctx).scheme, t)
+		return r.dial(ctx, dialOptionsOf(ctx).scheme, t)
 	})
 	relay.Proxy = func(req *http.Request) (*url.URL, error) { return r.via(req.URL) }
 	r.setDialer(relay, func(ctx context.Context, addr string) (net.Conn, error) {
@@ -47,14 +47,14 @@ func (r *route) newPools() *pools {
 }
 
 // setDialer gives a transport its connections. TLS is done here, so that those
-// that speak HTTP/1 can be [solicited].
+// that speak HTTP/1 can be wrapped in a [responseOnlyConn].
 func (r *route) setDialer(t *http.Transport, dial func(ctx context.Context, addr string) (net.Conn, error)) {
 	t.DialContext = func(ctx context.Context, _, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, addr)
 		if err != nil {
 			return nil, err
 		}
-		return &solicited{Conn: conn}, nil
+		return &responseOnlyConn{Conn: conn}, nil
 	}
 	t.DialTLSContext = func(ctx context.Context, _, addr string) (net.Conn, error) {
 		raw, err := dial(ctx, addr)
@@ -63,7 +63,7 @@ func (r *route) setDialer(t *http.Transport, dial func(ctx context.Context, addr
 		}
 		config := r.roots().Clone()
 		config.ServerName, _, _ = net.SplitHostPort(addr)
-		if t.ForceAttemptHTTP2 && !purposeOf(ctx).webSocket {
+		if t.ForceAttemptHTTP2 && !dialOptionsOf(ctx).webSocket {
 			config.NextProtos = []string{"h2", "http/1.1"}
 		}
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
@@ -75,20 +75,20 @@ func (r *route) setDialer(t *http.Transport, dial func(ctx context.Context, addr
 		} else if conn.ConnectionState().NegotiatedProtocol == "h2" {
 			return conn, nil
 		}
-		return &solicited{Conn: conn}, nil
+		return &responseOnlyConn{Conn: conn}, nil
 	}
 }
 
-// A purpose tells a transport's dialer about the request that it dials for.
-type purpose struct {
+// dialOptions tell a transport's dialer about the request that it dials for.
+type dialOptions struct {
 	scheme    string
 	webSocket bool
 }
 
-type purposeKey struct{}
+type dialOptionsKey struct{}
 
-func purposeOf(ctx context.Context) purpose {
-	p, _ := ctx.Value(purposeKey{}).(purpose)
+func dialOptionsOf(ctx context.Context) dialOptions {
+	p, _ := ctx.Value(dialOptionsKey{}).(dialOptions)
 	return p
 }
 

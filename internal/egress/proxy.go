@@ -11,7 +11,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/egress/policy"
 )
 
-// What one sandbox can make the host hold. The caller limits connections.
+// These limit what one sandbox can make the host hold. The caller limits connections.
 const (
 	maxRequests       = 512 // in flight, over all connections
 	maxStreams        = 100 // on one HTTP/2 connection
@@ -27,7 +27,7 @@ const (
 type Proxy struct {
 	ctx      context.Context // ends on Close
 	cancel   context.CancelFunc
-	work     crew
+	work     taskGroup
 	network  network
 	requests slots
 	conns    slots // upstream
@@ -57,7 +57,7 @@ func (p *Proxy) Update(g *Grant) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.current.Load()
-	if old != nil && old.terms.grant.Equal(g) {
+	if old != nil && old.parsedGrant.grant.Equal(g) {
 		return nil
 	}
 	if g.get().Version != grantVersion {
@@ -87,7 +87,7 @@ func (p *Proxy) view() *view {
 	defer p.mu.Unlock()
 	v := p.current.Load()
 	if !v.fresh() {
-		v = v.terms.load(v)
+		v = v.parsedGrant.load(v)
 		p.current.Store(v)
 	}
 	return v
@@ -109,7 +109,7 @@ func (p *Proxy) ServeDirect(conn net.Conn, host string, port int, refused func(s
 			err = errors.New("the port is out of range")
 		}
 		if err != nil {
-			s.turnAway(s.listen(conn), audit.Entry{}, badHost(err))
+			s.refuseStream(s.startSniffing(conn), audit.Entry{}, badHost(err))
 			return
 		}
 		s.direct(conn, policy.Target{Host: host, Port: port})
@@ -138,7 +138,7 @@ func (p *Proxy) Close() error {
 type session struct {
 	*Proxy
 	ctx   context.Context // ends with the connection
-	tasks crew
+	tasks taskGroup
 
 	reporting sync.Mutex
 	refused   func(string)
@@ -155,19 +155,19 @@ func (p *Proxy) serve(conn net.Conn, refused func(string), serve func(*session, 
 	defer s.tasks.wait()
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	guest := &lingering{Conn: conn}
+	guest := &lingeringConn{Conn: conn}
 	defer guest.Close()
 	serve(s, guest)
 }
 
-// A crew is a WaitGroup that nobody can join once it is being waited for.
-type crew struct {
+// A taskGroup is a WaitGroup that nobody can join once it is being waited for.
+type taskGroup struct {
 	mu     sync.Mutex
 	closed bool
 	group  sync.WaitGroup
 }
 
-func (c *crew) join() bool {
+func (c *taskGroup) join() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.closed {
@@ -176,12 +176,12 @@ func (c *crew) join() bool {
 	return !c.closed
 }
 
-func (c *crew) leave() { c.group.Done() }
+func (c *taskGroup) leave() { c.group.Done() }
 
 // spawn runs f in a goroutine. The caller must be a member or the one who waits.
-func (c *crew) spawn(f func()) { c.group.Go(f) }
+func (c *taskGroup) spawn(f func()) { c.group.Go(f) }
 
-func (c *crew) wait() {
+func (c *taskGroup) wait() {
 	c.mu.Lock()
 	c.closed = true
 	c.mu.Unlock()

@@ -56,8 +56,8 @@ func allowCommand(entry string) string {
 	return "To allow it, the user can run this on the host: hutch egress allow " + entry
 }
 
-// judge returns the rule that allows a target, or a refusal.
-func (v *view) judge(t policy.Target) (policy.Rule, error) {
+// check returns the rule that allows a target, or a refusal.
+func (v *view) check(t policy.Target) (policy.Rule, error) {
 	rule, ok := v.allow.Match(t)
 	if !ok {
 		return rule, deny(t, "it is not on the allowlist", allowCommand(t.Entry()))

@@ -68,12 +68,12 @@ func outbound(r *http.Request, scheme string, t policy.Target, absolute bool) *h
 		out.URL.Opaque = path
 	}
 	if _, ok := out.Header["User-Agent"]; !ok {
-		out.Header["User-Agent"] = nil // or the transport adds its own
+		out.Header["User-Agent"] = nil // Otherwise the transport adds its own.
 	}
 	if httpguts.HeaderValuesContainsToken(r.Header["Te"], "trailers") {
 		out.Header.Set("Te", "trailers")
 	}
-	// Any other upgrade, such as to h2c, could carry requests unjudged.
+	// Any other upgrade, such as to h2c, could carry requests that are never checked.
 	if isWebSocket(r.Header) {
 		out.Header.Set("Connection", "Upgrade")
 		out.Header.Set("Upgrade", "websocket")
@@ -106,14 +106,15 @@ func askReadable(h http.Header) {
 	for offer := range strings.SplitSeq(strings.Join(offers, ","), ",") {
 		coding, _, _ := strings.Cut(offer, ";")
 		// A part of a compressed body cannot be read alone.
-		if coding = strings.TrimSpace(coding); coding != "" && scrub.Readable(strings.ToLower(coding)) && h["Range"] == nil {
+		coding = strings.TrimSpace(coding)
+		if coding != "" && scrub.Readable(strings.ToLower(coding)) && h["Range"] == nil {
 			kept = append(kept, strings.TrimSpace(offer))
 		}
 	}
 	h.Set("Accept-Encoding", cmp.Or(strings.Join(kept, ", "), "identity"))
 }
 
-// An upload is a request's body, lent to the transport, which may go on reading
+// An upload is a request's body, as the transport gets it. The transport may go on reading
 // after it has returned a response.
 type upload struct {
 	mu       sync.Mutex

@@ -26,7 +26,7 @@ func (x *exchange) respond(resp *http.Response) {
 	header := x.clean(resp.Header)
 	for _, name := range []string{"Content-Type", "Date"} {
 		if _, ok := header[name]; !ok {
-			header[name] = nil // or the server adds its own
+			header[name] = nil // Otherwise net/http adds its own.
 		}
 	}
 	for name := range x.clean(resp.Trailer) {
@@ -148,7 +148,8 @@ func (r *reply) Write(p []byte) (int, error) {
 func (r *reply) stop() (started bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stopped = true; r.timer != nil {
+	r.stopped = true
+	if r.timer != nil {
 		r.timer.Stop()
 	}
 	return r.started

@@ -89,10 +89,10 @@ func (r *route) dial(ctx context.Context, scheme string, t policy.Target) (net.C
 			}
 			return r.race(ctx, addrs, t.Port)
 		}
-		if err := r.vet(ctx, t); err != nil {
+		if err := r.checkAddresses(ctx, t); err != nil {
 			return nil, err
 		}
-		// Companies filter by name, so the name goes on, unless the user has
+		// Companies filter by name, so the proxy is given the name, unless the user has
 		// said where it leads.
 		if addr, ok := r.hosts[t.Host]; ok {
 			t.Host = addr.String()
@@ -101,8 +101,8 @@ func (r *route) dial(ctx context.Context, scheme string, t policy.Target) (net.C
 	})
 }
 
-// resolve returns the target's addresses that may be dialled. With all, every
-// one must be such.
+// resolve returns the target's addresses that may be dialled. If all is set, one
+// forbidden address refuses the target.
 func (r *route) resolve(ctx context.Context, t policy.Target, all bool) ([]netip.Addr, error) {
 	var addrs []netip.Addr
 	if addr, err := netip.ParseAddr(t.Host); err == nil {
@@ -129,9 +129,9 @@ func (r *route) resolve(ctx context.Context, t policy.Target, all bool) ([]netip
 	return usable, nil
 }
 
-// vet applies the address rule to a target that a company's proxy will resolve
+// checkAddresses applies the address rule to a target that a company's proxy will resolve
 // again. A name that the host cannot resolve is left to that proxy.
-func (r *route) vet(ctx context.Context, t policy.Target) error {
+func (r *route) checkAddresses(ctx context.Context, t policy.Target) error {
 	ctx, cancel := context.WithTimeout(ctx, proxiedLookup)
 	defer cancel()
 	_, err := r.resolve(ctx, t, true)
@@ -204,5 +204,5 @@ func (r *route) open(ctx context.Context, dial func(context.Context) (net.Conn, 
 	}
 	stop := context.AfterFunc(p.ctx, func() { conn.Close() })
 	closed := make(chan struct{})
-	return &counted{conn, sync.OnceFunc(func() { stop(); p.conns.release(); close(closed) }), closed}, nil
+	return &countedConn{conn, sync.OnceFunc(func() { stop(); p.conns.release(); close(closed) }), closed}, nil
 }

@@ -17,11 +17,11 @@ import (
 // would. The guest has only so many, and a client's pool could keep them all.
 const idleTimeout = 75 * time.Second
 
-// serveHTTP serves the requests on conn, and returns when it is done with.
+// serveHTTP serves the requests on conn, and returns when conn is no longer used.
 // No request times out: a response may be silent for as long as its client waits.
 func (s *session) serveHTTP(conn net.Conn, handle http.HandlerFunc) {
 	done := make(chan struct{})
-	var handlers crew
+	var handlers taskGroup
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if handlers.join() {
@@ -51,11 +51,11 @@ func (s *session) serveHTTP(conn net.Conn, handle http.HandlerFunc) {
 	handlers.wait()
 }
 
-// admit handles a request if the sandbox has not too many open. Those that
+// admit handles a request unless the sandbox has too many open. Those that
 // will be refused count too, since a client that does not read keeps them open.
 func (s *session) admit(w http.ResponseWriter, r *http.Request, handle http.HandlerFunc) {
 	switch {
-	case r.Method == http.MethodConnect && r.ProtoMajor == 1: // counts as its connection
+	case r.Method == http.MethodConnect && r.ProtoMajor == 1: // A tunnel is limited as a connection, and not as a request.
 		handle(w, r)
 	case s.requests.take():
 		defer s.requests.release()
@@ -63,7 +63,7 @@ func (s *session) admit(w http.ResponseWriter, r *http.Request, handle http.Hand
 	default:
 		refusal := s.report(audit.Entry{Method: r.Method}, tooMany("requests", maxRequests))
 		if r.ProtoMajor != 1 {
-			panic(http.ErrAbortHandler) // a reset waits for nobody
+			panic(http.ErrAbortHandler) // A reset, unlike a response, needs no client to read it.
 		}
 		refusal.respond(w, r)
 	}
@@ -113,7 +113,7 @@ func (s *session) proxyRequest(w http.ResponseWriter, r *http.Request) {
 }
 
 // pinnedRequest returns the handler for a connection that was made to t. Each
-// request must be for t, and is judged afresh.
+// request must be for t, and is checked afresh.
 func (s *session) pinnedRequest(scheme string, t policy.Target) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var problem *refusal

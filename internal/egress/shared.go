@@ -30,8 +30,8 @@ func findSharedSeed(getenv func(string) string) (sharedSeed, error) {
 	return sharedSeed(value), nil
 }
 
-func (s sharedSeed) derive(purpose string) []byte {
-	secret, _ := hkdf.Key(sha256.New, []byte(s), nil, "hutch egress 1 "+purpose, seedSize)
+func (s sharedSeed) derive(dialOptions string) []byte {
+	secret, _ := hkdf.Key(sha256.New, []byte(s), nil, "hutch egress 1 "+dialOptions, seedSize)
 	return secret
 }
 

@@ -20,21 +20,21 @@ const (
 	brokenTLS
 )
 
-// hesitation is how long a client may pause in what could still be the first
+// sniffTimeout is how long a client may pause in what could still be the first
 // line of an HTTP request, before it is taken for another protocol.
-const hesitation = time.Second
+const sniffTimeout = time.Second
 
-// An opening is a connection whose client's first bytes are being examined.
+// A sniffedConn is a connection whose client's first bytes are being examined.
 // Its fields hold once ready is closed, and reads start from the first byte.
-type opening struct {
-	replay
+type sniffedConn struct {
+	replayConn
 	protocol protocol
 	sni      string
 }
 
-// listen starts to find out what the client speaks.
-func (s *session) listen(conn net.Conn) *opening {
-	o := &opening{replay: replay{Conn: conn, ready: make(chan struct{})}}
+// startSniffing starts to find out what the client speaks.
+func (s *session) startSniffing(conn net.Conn) *sniffedConn {
+	o := &sniffedConn{replayConn: replayConn{Conn: conn, ready: make(chan struct{})}}
 	s.tasks.spawn(func() {
 		defer close(o.ready)
 		o.sniff()
@@ -42,8 +42,8 @@ func (s *session) listen(conn net.Conn) *opening {
 	return o
 }
 
-// within reports whether the opening is ready in the time given.
-func (o *opening) within(d time.Duration) bool {
+// within reports whether the protocol is known in the time given.
+func (o *sniffedConn) within(d time.Duration) bool {
 	select {
 	case <-o.ready:
 		return true
@@ -52,13 +52,13 @@ func (o *opening) within(d time.Duration) bool {
 	}
 }
 
-func (o *opening) sniff() {
+func (o *sniffedConn) sniff() {
 	if o.more() != nil {
 		o.protocol = silent
 		return
 	}
 	for o.protocol = identify(o.ahead); o.protocol == undecided; o.protocol = identify(o.ahead) {
-		o.SetReadDeadline(time.Now().Add(hesitation))
+		o.SetReadDeadline(time.Now().Add(sniffTimeout))
 		err := o.more()
 		o.SetReadDeadline(time.Time{})
 		if err != nil || len(o.ahead) > maxRequestHeader {
@@ -71,7 +71,7 @@ func (o *opening) sniff() {
 	}
 	// The standard library reads the hello, however it is fragmented.
 	o.protocol = brokenTLS
-	tls.Server(&helloReader{Conn: o.Conn, from: &o.replay}, &tls.Config{
+	tls.Server(&helloReader{Conn: o.Conn, from: &o.replayConn}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			o.protocol, o.sni = overTLS, hello.ServerName
 			return nil, errors.ErrUnsupported
@@ -108,7 +108,7 @@ func identify(b []byte) protocol {
 // helloReader reads ahead on a connection, keeps what it reads, and sends nothing.
 type helloReader struct {
 	net.Conn
-	from   *replay
+	from   *replayConn
 	offset int
 }
 

@@ -17,18 +17,18 @@ const (
 	// headStart is how long a client has to speak before the server is dialled
 	// in case it speaks first.
 	headStart = 50 * time.Millisecond
-	// patience is how long a refused client has to show what it speaks, and
+	// refusalWait is how long a refused client has to show what it speaks, and
 	// then to ask for the explanation.
-	patience = 2 * time.Second
+	refusalWait = 2 * time.Second
 )
 
 // connect serves a CONNECT request, which has been read from conn.
 func (s *session) connect(conn net.Conn, t policy.Target) {
 	v := s.view()
-	rule, err := v.judge(t)
+	rule, err := v.check(t)
 	var up net.Conn
 	// Dialling first lets a failure be the answer to the CONNECT. HTTP requests
-	// are judged one by one, and make their own connections.
+	// are checked one by one, and make their own connections.
 	if err == nil && !v.intercepts(t) && t.Port != 80 {
 		up, err = v.route.dial(s.ctx, "https", t)
 	}
@@ -37,22 +37,22 @@ func (s *session) connect(conn net.Conn, t policy.Target) {
 		return
 	}
 	io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n")
-	s.stream(s.listen(conn), v, t, rule, up)
+	s.stream(s.startSniffing(conn), v, t, rule, up)
 }
 
 // direct serves a connection as if its CONNECT had been answered.
 func (s *session) direct(conn net.Conn, t policy.Target) {
 	v := s.view()
-	if rule, err := v.judge(t); err != nil {
-		s.turnAway(s.listen(conn), entryFor(t, "tcp"), explain(t, err))
+	if rule, err := v.check(t); err != nil {
+		s.refuseStream(s.startSniffing(conn), entryFor(t, "tcp"), explain(t, err))
 	} else {
-		s.stream(s.listen(conn), v, t, rule, nil)
+		s.stream(s.startSniffing(conn), v, t, rule, nil)
 	}
 }
 
 // stream serves a connection to an allowed target according to what the client
 // speaks. up is the upstream connection, if one has been made.
-func (s *session) stream(o *opening, v *view, t policy.Target, rule policy.Rule, up net.Conn) {
+func (s *session) stream(o *sniffedConn, v *view, t policy.Target, rule policy.Rule, up net.Conn) {
 	hangUp := func() {
 		if up != nil {
 			up.Close()
@@ -62,13 +62,14 @@ func (s *session) stream(o *opening, v *view, t policy.Target, rule policy.Rule,
 	anyProtocol := rule.Port != 0 && !v.intercepts(t)
 	var dialErr error
 	if anyProtocol && up == nil && !o.within(headStart) {
-		if up, dialErr = v.route.dial(s.ctx, "https", t); dialErr != nil && !o.within(patience) {
+		up, dialErr = v.route.dial(s.ctx, "https", t)
+		if dialErr != nil && !o.within(refusalWait) {
 			s.report(entryFor(t, "tcp"), explain(t, dialErr))
 			return
 		}
 	}
 	if anyProtocol && up != nil {
-		greeting := &replay{Conn: up, ready: make(chan struct{})}
+		greeting := &replayConn{Conn: up, ready: make(chan struct{})}
 		s.tasks.spawn(func() {
 			defer close(greeting.ready)
 			greeting.more()
@@ -85,7 +86,7 @@ func (s *session) stream(o *opening, v *view, t policy.Target, rule policy.Rule,
 
 	// The client may have waited, and the rules changed meanwhile.
 	v = s.view()
-	rule, err := v.judge(t)
+	rule, err := v.check(t)
 	entry := entryFor(t, "tcp")
 	switch {
 	case o.protocol == silent && !anyProtocol:
@@ -111,13 +112,14 @@ func (s *session) stream(o *opening, v *view, t policy.Target, rule policy.Rule,
 		entry.Protocol = "tls"
 	}
 	if err == nil && up == nil {
-		if err = dialErr; err == nil {
+		err = dialErr
+		if err == nil {
 			up, err = v.route.dial(s.ctx, "https", t)
 		}
 	}
 	if err != nil {
 		hangUp()
-		s.turnAway(o, entry, explain(t, err))
+		s.refuseStream(o, entry, explain(t, err))
 		return
 	}
 	s.tunnel(o, up, entry)
@@ -134,7 +136,7 @@ func (s *session) tunnel(guest, up net.Conn, entry audit.Entry) {
 }
 
 // intercept ends the client's TLS here and serves the requests inside it.
-func (s *session) intercept(o *opening, v *view, t policy.Target) {
+func (s *session) intercept(o *sniffedConn, v *view, t policy.Target) {
 	conn, err := handshake(s.ctx, o, v.ca, t.Host, "h2", "http/1.1", "http/1.0")
 	if err != nil {
 		if s.ctx.Err() == nil && !errors.Is(err, io.EOF) {
@@ -155,14 +157,14 @@ func handshake(ctx context.Context, conn net.Conn, ca *authority, host string, p
 	return server, server.HandshakeContext(ctx)
 }
 
-// turnAway refuses a connection that has no CONNECT left to answer. If the
+// refuseStream refuses a connection that has no CONNECT left to answer. If the
 // client speaks HTTP, in TLS or not, it is told why.
-func (s *session) turnAway(o *opening, entry audit.Entry, r *refusal) {
+func (s *session) refuseStream(o *sniffedConn, entry audit.Entry, r *refusal) {
 	s.report(entry, r)
-	if !o.within(patience) {
+	if !o.within(refusalWait) {
 		return
 	}
-	defer time.AfterFunc(5*patience, func() { o.Close() }).Stop()
+	defer time.AfterFunc(5*refusalWait, func() { o.Close() }).Stop()
 	answer := func(w http.ResponseWriter, req *http.Request) { r.respond(w, req) }
 	if o.protocol == plainHTTP {
 		s.serveHTTP(o, answer)

@@ -33,7 +33,7 @@ func (v *view) swap(out *http.Request, t policy.Target) (used []string, made []s
 				if encoded, plain := basic(value); strings.Contains(plain, k.token) {
 					real := base64.StdEncoding.EncodeToString([]byte(replace(plain, k.Values[0])))
 					values[i] = strings.TrimSuffix(value, encoded) + real
-					// One is all that a client sends, and each costs the scrubber.
+					// A client sends one set of Basic credentials, and each more would slow the scrubber.
 					if made == nil {
 						made = []scrub.Pair{{Old: real, New: encoded}}
 					} else if made[0].Old == encoded {

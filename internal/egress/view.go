@@ -17,8 +17,8 @@ import (
 // maxRetired is how many replaced keys a proxy goes on scrubbing.
 const maxRetired = 16
 
-// terms are a grant, parsed.
-type terms struct {
+// A parsedGrant is a grant in the form that requests are checked against.
+type parsedGrant struct {
 	grant *Grant
 	*grantData
 	listed  policy.List
@@ -36,10 +36,10 @@ type boundKey struct {
 	token string
 }
 
-// A view is the terms together with the state directory's files at one moment.
+// A view is a grant together with the state directory's files at one moment.
 // It does not change, so one decision sees one policy.
 type view struct {
-	*terms
+	*parsedGrant
 	stamps  []stamp
 	allow   policy.List
 	secrets []boundKey
@@ -47,8 +47,8 @@ type view struct {
 	scrub   *scrub.Set
 }
 
-func (p *Proxy) compile(g *Grant, old *view) (*terms, error) {
-	t := &terms{grant: g, grantData: g.get(), log: audit.In(g.get().Dir)}
+func (p *Proxy) compile(g *Grant, old *view) (*parsedGrant, error) {
+	t := &parsedGrant{grant: g, grantData: g.get(), log: audit.In(g.get().Dir)}
 	var err error
 	if t.listed, err = policy.Parse(t.Allow...); err != nil {
 		return nil, err
@@ -79,8 +79,8 @@ func (p *Proxy) compile(g *Grant, old *view) (*terms, error) {
 }
 
 // load reads the state directory. What cannot be read grants nothing.
-func (t *terms) load(old *view) *view {
-	v := &view{terms: t}
+func (t *parsedGrant) load(old *view) *view {
+	v := &view{parsedGrant: t}
 	tokens := tokensPath(t.Dir, t.Sandbox.ID)
 	for _, path := range []string{savedPath(t.Dir, nil), savedPath(t.Dir, &t.Sandbox), tokens, CAPath(t.Dir)} {
 		v.stamps = append(v.stamps, stampOf(path))

@@ -21,14 +21,14 @@ type call struct {
 	info     hutch.Info
 	deadline time.Time // when waiting must stop, for the client to get an answer
 
-	body  string
-	notes []string
-	image *sdk.ImageContent
+	body    string
+	remarks []string
+	image   *sdk.ImageContent
 }
 
-// note adds a line in brackets after the body.
-func (c *call) note(format string, args ...any) {
-	c.notes = append(c.notes, "["+fmt.Sprintf(format, args...)+"]")
+// remark adds a line for the model, in brackets after the body.
+func (c *call) remark(format string, args ...any) {
+	c.remarks = append(c.remarks, "["+fmt.Sprintf(format, args...)+"]")
 }
 
 // addTool decodes a tool's arguments itself, because the SDK's validator would
@@ -39,13 +39,13 @@ func addTool[Args any](
 	schema := argumentSchema[Args]()
 	tool := &sdk.Tool{Name: name, Title: title, Description: description, Annotations: &hints, InputSchema: schema}
 	to.AddTool(tool, func(ctx context.Context, req *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
-		c := &call{server: s, deadline: time.Now().Add(s.longestCall)}
+		c := &call{server: s, deadline: time.Now().Add(s.maxCallTime)}
 		var args Args
 		if err := decodeArguments(name, schema, req.Params.Arguments, &args); err != nil {
 			return c.result(err), nil
 		}
 		defer s.reportProgress(ctx, req)()
-		opened, err := s.opener.wait(ctx, s.longestCall*9/10)
+		opened, err := s.opener.wait(ctx, s.maxCallTime*9/10)
 		if err == nil {
 			c.box, c.info = opened.box, opened.info
 			err = c.bounded(ctx, func(ctx context.Context) error { return do(c, ctx, args) })
@@ -79,10 +79,10 @@ func (c *call) result(err error) *sdk.CallToolResult {
 		lines = append(lines, "Error: "+clip(err.Error(), maxRemarks))
 	}
 	for _, text := range c.notices.take() {
-		c.note("notice: %s", text)
+		c.remark("notice: %s", text)
 	}
-	if len(c.notes) > 0 {
-		lines = append(lines, clip(strings.Join(c.notes, "\n"), maxRemarks))
+	if len(c.remarks) > 0 {
+		lines = append(lines, clip(strings.Join(c.remarks, "\n"), maxRemarks))
 	}
 	text := strings.ToValidUTF8(strings.Join(lines, "\n"), "\uFFFD")
 	res := &sdk.CallToolResult{IsError: err != nil, Content: []sdk.Content{&sdk.TextContent{Text: text}}}
@@ -92,13 +92,13 @@ func (c *call) result(err error) *sdk.CallToolResult {
 	return res
 }
 
-// patience turns a timeout argument into a time that fits in the call.
-func (c *call) patience(seconds *float64, fallback time.Duration) (time.Duration, error) {
+// timeout turns a timeout argument into a time that fits in the call.
+func (c *call) timeout(seconds *float64, fallback time.Duration) (time.Duration, error) {
 	if seconds != nil {
 		if *seconds < 0 {
 			return 0, errors.New("timeout is negative; give a number of seconds")
 		}
-		fallback = time.Duration(min(*seconds, c.longestCall.Seconds()) * float64(time.Second))
+		fallback = time.Duration(min(*seconds, c.maxCallTime.Seconds()) * float64(time.Second))
 	}
 	return max(0, min(fallback, time.Until(c.deadline))), nil
 }
@@ -121,7 +121,7 @@ func (s *server) reportProgress(ctx context.Context, req *sdk.CallToolRequest) (
 			case <-tick:
 			}
 			req.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{
-				ProgressToken: token, Progress: float64(seconds), Message: cmp.Or(s.opener.doing(), fmt.Sprintf("running for %ds", seconds)),
+				ProgressToken: token, Progress: float64(seconds), Message: cmp.Or(s.opener.currentStep(), fmt.Sprintf("running for %ds", seconds)),
 			})
 		}
 	})

@@ -113,11 +113,13 @@ func replace(text string, args editArgs) (edited []byte, lines []int, err error)
 		} else {
 			edited = append(edited, args.NewString...)
 		}
-		if seek(start + len(old)); len(edited) > maxEdit {
+		seek(start + len(old))
+		if len(edited) > maxEdit {
 			break
 		}
 	}
-	if edited = append(edited, text[at:]...); len(edited) > maxEdit {
+	edited = append(edited, text[at:]...)
+	if len(edited) > maxEdit {
 		return nil, nil, fmt.Errorf("it would grow past %s; change it with a command such as sed", byteCount(maxEdit))
 	}
 	return edited, lines, nil
@@ -164,15 +166,15 @@ func whyNoMatch(text, old string) string {
 }
 
 func listLines(lines []int) string {
-	const most = 10
+	const maxListed = 10
 	lines = slices.Compact(slices.Clone(lines))
 	var numbers []string
-	for _, n := range lines[:min(len(lines), most)] {
+	for _, n := range lines[:min(len(lines), maxListed)] {
 		numbers = append(numbers, strconv.Itoa(n))
 	}
 	if len(lines) == 1 {
 		return "line " + numbers[0]
-	} else if len(lines) > most {
+	} else if len(lines) > maxListed {
 		numbers = append(numbers, "...")
 	}
 	return "lines " + strings.Join(numbers, ", ")

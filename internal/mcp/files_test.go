@@ -31,12 +31,12 @@ func testRead(c client) {
 		fmt.Fprintf(&want, "%d\t%[1]d\n", n+1)
 	}
 	for offset, more := 1, true; more; {
-		var body, note string
-		if body, note, more = strings.Cut(c.ok("read_file", args{"path": "read/link", "offset": offset}, ``), "["); len(body) > maxText {
+		var body, remark string
+		if body, remark, more = strings.Cut(c.ok("read_file", args{"path": "read/link", "offset": offset}, ``), "["); len(body) > maxText {
 			c.Fatalf("a page has %d bytes", len(body))
 		}
 		got.WriteString(body)
-		fmt.Sscanf(note[strings.IndexByte(note, '=')+1:], "%d", &offset)
+		fmt.Sscanf(remark[strings.IndexByte(remark, '=')+1:], "%d", &offset)
 	}
 	if got.String()+"\n" != want.String() {
 		c.Errorf("the pages add up to %d bytes, want %d", got.Len()+1, want.Len())

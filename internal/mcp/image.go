@@ -44,7 +44,7 @@ func (c *call) readImage(name, kind string, r io.Reader) error {
 		return fmt.Errorf("%s is an image of over %s; make a smaller copy with a command, and read that", name, byteCount(maxImage))
 	}
 	size, err := imageMeasure(kind)(bytes.NewReader(data))
-	// Decoding it all could take gigabytes, so only its end is looked for.
+	// Decoding the whole image could take gigabytes, so only its end marker is looked for.
 	if err == nil && (kind == "image/png" && !bytes.Contains(data, []byte("IEND")) || kind == "image/jpeg" && !bytes.Contains(data, []byte("\xff\xd9"))) {
 		err = errors.New("it is cut short, or still being written")
 	}

@@ -49,12 +49,12 @@ func checkUntil(text string) error {
 	return nil
 }
 
-// watching says when to stop waiting for a job that has not ended.
-type watching struct {
-	patience time.Duration
-	from     int64  // where the output that counts begins
-	until    string // stop at this text
-	pause    bool   // with no such text, stop at a silence after some output
+// watchOptions say when to stop waiting for a job that has not ended.
+type watchOptions struct {
+	timeout time.Duration
+	from    int64  // where the output that counts begins
+	until   string // stop at this text
+	pause   bool   // with no such text, stop at a silence after some output
 }
 
 type writerFunc func([]byte) (int, error)
@@ -62,18 +62,18 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // watch waits for a job, and leaves its output unread.
-func (c *call) watch(ctx context.Context, job *hutch.Job, w watching) (err error) {
-	waiting, stop := context.WithTimeout(ctx, min(w.patience, time.Until(c.deadline)))
+func (c *call) watch(ctx context.Context, job *hutch.Job, w watchOptions) (err error) {
+	waiting, stop := context.WithTimeout(ctx, min(w.timeout, time.Until(c.deadline)))
 	defer stop()
-	follow := func(hear func(p []byte)) error {
+	follow := func(onOutput func(p []byte)) error {
 		_, _, err := job.Log(waiting, writerFunc(func(p []byte) (int, error) {
-			hear(p)
+			onOutput(p)
 			return len(p), nil
 		}), hutch.LogOptions{Offset: w.from, Follow: true})
 		return err
 	}
 	switch {
-	case w.patience == 0:
+	case w.timeout == 0:
 	case w.until != "":
 		recent, found := "", false
 		err = follow(func(p []byte) {
@@ -84,10 +84,10 @@ func (c *call) watch(ctx context.Context, job *hutch.Job, w watching) (err error
 			}
 		})
 		if !found {
-			c.note("%q has not appeared in the new output", w.until)
+			c.remark("%q has not appeared in the new output", w.until)
 		}
 	case w.pause:
-		silence := time.AfterFunc(w.patience, stop)
+		silence := time.AfterFunc(w.timeout, stop)
 		defer silence.Stop()
 		err = follow(func(p []byte) {
 			if text := clean(string(p)); text == "" || strings.HasSuffix(text, "\n") {
@@ -132,7 +132,7 @@ func readLog(ctx context.Context, job *hutch.Job, from int64, limit int) (part l
 // report gives a job's state, and a page of its output from offset or, with
 // none, the start and the end of what is new.
 func (c *call) report(ctx context.Context, job *hutch.Job, offset *int64) error {
-	// In this order, a job that is said to have ended has no more output to come.
+	// The state is read before the log, so a job reported as ended has no more output to come.
 	info, err := job.Info(ctx)
 	if err != nil {
 		return err
@@ -150,26 +150,27 @@ func (c *call) report(ctx context.Context, job *hutch.Job, offset *int64) error 
 		n := unfinished(part.text)
 		part.text, part.next = part.text[:len(part.text)-n], part.next-int64(n)
 	}
-	if c.body = clean(part.text); offset == nil && len(c.body) > maxText {
+	c.body = clean(part.text)
+	if offset == nil && len(c.body) > maxText {
 		c.body = clip(c.body, maxText)
 		if name, err := c.saveLog(ctx, job); err == nil {
-			c.note("the middle of the output is left out; the job's log so far is saved in %s", name)
+			c.remark("the middle of the output is left out; the job's log so far is saved in %s", name)
 		} else {
-			c.note("the middle of the output is left out; job_wait with offset=%d reads it in pages", from)
+			c.remark("the middle of the output is left out; job_wait with offset=%d reads it in pages", from)
 		}
 	}
 	if part.dropped > 0 {
-		c.note("%s before this are gone: only the last %s of a job's output are kept", byteCount(part.dropped), byteCount(maxLog))
+		c.remark("%s before this are gone: only the last %s of a job's output are kept", byteCount(part.dropped), byteCount(maxLog))
 	}
 	if more {
-		c.note("there is more output; job_wait with offset=%d continues", part.next)
+		c.remark("there is more output; job_wait with offset=%d continues", part.next)
 	} else if c.body == "" {
-		c.note("no new output")
+		c.remark("no new output")
 	}
 	if info.Running {
-		c.note("job %s %s; output read to offset %d. job_wait reads more; job_kill ends it", info.ID, jobState(info), part.next)
+		c.remark("job %s %s; output read to offset %d. job_wait reads more; job_kill ends it", info.ID, jobState(info), part.next)
 	} else {
-		c.note("job %s %s", info.ID, jobState(info))
+		c.remark("job %s %s", info.ID, jobState(info))
 	}
 	if ctx.Err() == nil {
 		c.offsets.advance(job.ID(), part.next)

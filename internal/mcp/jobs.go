@@ -22,14 +22,16 @@ const (
 
 func (c *call) listJobs(ctx context.Context, _ struct{}) error {
 	jobs, err := c.box.Jobs(ctx)
-	if c.collectNotices(ctx); err != nil {
+	c.collectNotices(ctx)
+	if err != nil {
 		return err
 	}
 	var list strings.Builder
 	ended := 0
 	for _, j := range slices.Backward(jobs) {
 		if !j.Running {
-			if ended++; ended > listedEnded {
+			ended++
+			if ended > listedEnded {
 				continue
 			}
 		}
@@ -38,13 +40,13 @@ func (c *call) listJobs(ctx context.Context, _ struct{}) error {
 	}
 	c.body = cmp.Or(clip(list.String(), maxText), "There are no jobs.")
 	if ended > listedEnded {
-		c.note("not listed: %s", count(ended-listedEnded, "older job that has ended", "older jobs that have ended"))
+		c.remark("not listed: %s", count(ended-listedEnded, "older job that has ended", "older jobs that have ended"))
 	}
 	return nil
 }
 
-// collectNotices fetches what the sandbox tells only with a command's result. It
-// may be why a job is gone.
+// collectNotices runs an empty command, because the sandbox sends its notices only
+// with a command's result. One of them may say why a job is gone.
 func (c *call) collectNotices(ctx context.Context) {
 	if res, _ := c.box.Session(c.opts.Session).Exec(ctx, hutch.Command{Script: ":", Timeout: 2 * time.Second}); res != nil {
 		c.notices.add(res.Notices...)
@@ -66,7 +68,7 @@ func (c *call) waitJob(ctx context.Context, args waitArgs) error {
 	if args.Offset != nil && args.Until == "" {
 		fallback = 0
 	}
-	wait, err := c.patience(args.Timeout, fallback)
+	wait, err := c.timeout(args.Timeout, fallback)
 	if err = cmp.Or(err, checkUntil(args.Until)); err != nil {
 		return err
 	}
@@ -79,7 +81,7 @@ func (c *call) waitJob(ctx context.Context, args waitArgs) error {
 	if args.Offset != nil {
 		from = *args.Offset
 	}
-	if err := c.watch(ctx, job, watching{from: from, patience: wait, until: args.Until}); err != nil {
+	if err := c.watch(ctx, job, watchOptions{from: from, timeout: wait, until: args.Until}); err != nil {
 		return err
 	}
 	return c.report(ctx, job, args.Offset)
@@ -93,7 +95,7 @@ func (c *call) inputJob(ctx context.Context, args inputArgs) error {
 	if args.Until != "" {
 		fallback = defaultWait
 	}
-	wait, err := c.patience(args.Timeout, fallback)
+	wait, err := c.timeout(args.Timeout, fallback)
 	if err = cmp.Or(err, checkUntil(args.Until)); err != nil {
 		return err
 	}
@@ -103,13 +105,13 @@ func (c *call) inputJob(ctx context.Context, args inputArgs) error {
 		return err
 	}
 	if err := c.send(ctx, job, args.Input, before.Terminal, args.CloseStdin); err != nil {
-		c.report(ctx, job, nil) // its last words may say why
+		c.report(ctx, job, nil) // The job's last output may say why.
 		return err
 	}
 	if !args.CloseStdin && !strings.ContainsFunc(args.Input, unicode.IsControl) {
-		c.note("the input had no newline, so Enter was not pressed")
+		c.remark("the input had no newline, so Enter was not pressed")
 	}
-	if err := c.watch(ctx, job, watching{from: before.LogSize, patience: wait, until: args.Until, pause: true}); err != nil {
+	if err := c.watch(ctx, job, watchOptions{from: before.LogSize, timeout: wait, until: args.Until, pause: true}); err != nil {
 		return err
 	}
 	return c.report(ctx, job, nil)

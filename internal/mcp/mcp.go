@@ -36,28 +36,28 @@ type Options struct {
 }
 
 const (
-	// longestCall keeps a call inside the minute that many clients allow it.
-	longestCall = 50 * time.Second
+	// maxCallTime keeps a call inside the minute that many clients allow it.
+	maxCallTime = 50 * time.Second
 	// defaultWait is how long a command or a job is waited for.
 	defaultWait = 30 * time.Second
 	// maxText bounds the output or file content in one result, in bytes. It is
 	// below the size at which most clients cut results in their own way.
 	maxText = 24_000
-	// maxRemarks bounds an error, and also the notes, which quote the sandbox.
+	// maxRemarks bounds an error, and also the remarks, which quote the sandbox.
 	maxRemarks = 4000
 )
 
 // Serve speaks the protocol on standard input and output, until the client has
 // gone or ctx is done, and then closes the sandbox. Signals are the caller's.
 func Serve(ctx context.Context, opts Options) error {
-	return newServer(ctx, opts).serve(newSieve(os.Stdin, os.Stdout).transport())
+	return newServer(ctx, opts).serve(newLineFilter(os.Stdin, os.Stdout).transport())
 }
 
 // A server is the tools and the sandbox of one client.
 type server struct {
 	protocol    *sdk.Server
 	opts        Options
-	longestCall time.Duration
+	maxCallTime time.Duration
 	life        context.Context // done once the server is closing
 	end         context.CancelFunc
 	opener      *opener
@@ -81,7 +81,7 @@ func newServer(ctx context.Context, opts Options) *server {
 	if opts.Close == nil {
 		opts.Close = (*hutch.Sandbox).Close
 	}
-	s := &server{opts: opts, longestCall: longestCall, writing: make(chan struct{}, 1)}
+	s := &server{opts: opts, maxCallTime: maxCallTime, writing: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(ctx)
 	s.notices.add(opts.Notices...)
 	s.opener = &opener{opts: opts, notices: &s.notices, life: s.life}

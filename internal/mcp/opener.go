@@ -74,7 +74,7 @@ func (o *opener) open(a *attempt) {
 		return
 	}
 	cfg := o.opts.Config
-	cfg.Progress = o.hear
+	cfg.Progress = o.onProgress
 	if a.box, a.err = o.opts.Open(o.life, cfg); a.err != nil {
 		if o.life.Err() == nil {
 			o.opts.Log(a.err.Error())
@@ -99,7 +99,7 @@ func (o *opener) open(a *attempt) {
 	}
 }
 
-func (o *opener) hear(p hutch.Progress) {
+func (o *opener) onProgress(p hutch.Progress) {
 	o.mu.Lock()
 	o.step = p.Message
 	if p.Total > 0 {
@@ -111,8 +111,8 @@ func (o *opener) hear(p hutch.Progress) {
 	}
 }
 
-// doing says what the opening is at, or nothing if it is over.
-func (o *opener) doing() string {
+// currentStep says what the opening is doing, or nothing if it is over.
+func (o *opener) currentStep() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.latest.over() {
@@ -122,15 +122,15 @@ func (o *opener) doing() string {
 }
 
 // wait returns an attempt that has succeeded, or an error for the model.
-func (o *opener) wait(ctx context.Context, patience time.Duration) (*attempt, error) {
+func (o *opener) wait(ctx context.Context, timeout time.Duration) (*attempt, error) {
 	a := o.current()
 	select {
 	case <-a.done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	step := o.doing()
+	step := o.currentStep()
 	switch {
 	case !a.over() && a.previous != nil:
 		return nil, fmt.Errorf("the sandbox is still starting (%s), so nothing was done; make the same call again. The last try failed: %w", step, a.previous)
@@ -142,11 +142,13 @@ func (o *opener) wait(ctx context.Context, patience time.Duration) (*attempt, er
 	return a, nil
 }
 
-// close waits for the opening to stop, and closes the sandbox. life is done.
+// close waits for the opening to stop, and closes the sandbox. The caller must
+// have ended life.
 func (o *opener) close() (err error) {
 	o.closed.Do(func() {
 		a := o.current()
-		if <-a.done; a.err == nil {
+		<-a.done
+		if a.err == nil {
 			err = o.opts.Close(a.box)
 		}
 	})

@@ -87,13 +87,13 @@ func TestSlowPull(t *testing.T) {
 	cfg := testbox.Config(t, e)
 	cfg.Image = image
 	s := newServer(t.Context(), Options{Config: cfg})
-	s.longestCall = 4 * time.Second
+	s.maxCallTime = 4 * time.Second
 	c := connectTo(t, s)
 	if _, err := c.session.ListTools(t.Context(), nil); err != nil {
 		t.Fatal(err)
 	}
 
-	testenv.Eventually(t, "the pull to be measured", func() bool { return strings.Contains(s.opener.doing(), " of ") })
+	testenv.Eventually(t, "the pull to be measured", func() bool { return strings.Contains(s.opener.currentStep(), " of ") })
 	cancel := c.begin("pull", "run", args{"command": "touch /tmp/cancelled"})
 	testenv.Eventually(t, "progress", func() bool { return strings.Contains(c.progress.of("pull"), "pulling "+image+", ") })
 	cancel()

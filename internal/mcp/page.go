@@ -29,12 +29,14 @@ type page struct {
 
 // add takes the next line. Only one that cannot fit in any page is cut.
 func (p *page) add(line []byte) {
-	if p.total++; p.full || p.total < p.first {
+	p.total++
+	if p.full || p.total < p.first {
 		return
 	}
 	number := strconv.Itoa(p.total) + "\t"
 	if room := maxText - p.text.Len() - len(number) - 1; len(line) > room {
-		if p.full = true; p.last > 0 {
+		p.full = true
+		if p.last > 0 {
 			return
 		}
 		for back := 1; back < utf8.UTFMax && !utf8.RuneStart(line[room]); back++ {
@@ -64,7 +66,8 @@ func (p *page) read(from io.Reader) error {
 		if !continued {
 			p.add(line)
 		}
-		if continued = more; counted > maxCounted {
+		continued = more
+		if counted > maxCounted {
 			p.uncounted = true
 			return nil
 		}

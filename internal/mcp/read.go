@@ -47,14 +47,14 @@ func (c *call) readFile(ctx context.Context, args readArgs) error {
 	kind, hasNUL := http.DetectContentType(start), bytes.IndexByte(start, 0) >= 0
 	switch {
 	case utf16(start) != nil:
-		c.note("the file is UTF-16")
+		c.remark("the file is UTF-16")
 	case hasNUL && imageMeasure(kind) != nil:
 		return c.readImage(name, kind, r)
 	case hasNUL || kind == "application/pdf":
 		c.body = fmt.Sprintf("%s is a binary file (%s, %s), so it is not shown. Examine or convert it with a command.", name, kind, byteCount(info.Size()))
 		return nil
 	case bytes.Contains(start, []byte("\r\n")):
-		c.note("the file has CRLF line endings, which edit_file keeps")
+		c.remark("the file has CRLF line endings, which edit_file keeps")
 	}
 	return c.readText(r, p)
 }
@@ -65,12 +65,12 @@ func (c *call) readText(r io.Reader, p *page) error {
 	}
 	c.body = p.text.String()
 	if p.cutAt > 0 {
-		c.note("line %d is too long to show whole; read the rest with a command such as: sed -n %[1]dp FILE | cut -b %d-", p.last, p.cutAt+1)
+		c.remark("line %d is too long to show whole; read the rest with a command such as: sed -n %[1]dp FILE | cut -b %d-", p.last, p.cutAt+1)
 	}
 	if !utf8.ValidString(c.body) {
-		c.note("\uFFFD stands for bytes that are not UTF-8")
+		c.remark("\uFFFD stands for bytes that are not UTF-8")
 	}
-	return c.notePage(p, "file", "lines")
+	return c.remarkOnPage(p, "file", "lines")
 }
 
 func (c *call) readDir(ctx context.Context, name string, p *page) error {
@@ -94,21 +94,21 @@ func (c *call) readDir(ctx context.Context, name string, p *page) error {
 		p.add([]byte(line))
 	}
 	c.body = p.text.String()
-	c.note("%s is a directory", name)
-	return c.notePage(p, "directory", "entries")
+	c.remark("%s is a directory", name)
+	return c.remarkOnPage(p, "directory", "entries")
 }
 
-// notePage says where a page lies in the whole, and how to go on.
-func (c *call) notePage(p *page, whole, units string) error {
+// remarkOnPage says where a page lies in the whole, and how to go on.
+func (c *call) remarkOnPage(p *page, whole, units string) error {
 	switch {
 	case p.total == 0:
-		c.note("the %s is empty", whole)
+		c.remark("the %s is empty", whole)
 	case p.first > p.total:
 		return fmt.Errorf("offset %d is past the end of the %s, which has %d %s", p.first, whole, p.total, units)
 	case p.uncounted:
-		c.note("%s %d-%d of at least %d; offset=%d continues", units, p.first, p.last, p.total, p.last+1)
+		c.remark("%s %d-%d of at least %d; offset=%d continues", units, p.first, p.last, p.total, p.last+1)
 	case p.last < p.total:
-		c.note("%s %d-%d of %d; offset=%d continues", units, p.first, p.last, p.total, p.last+1)
+		c.remark("%s %d-%d of %d; offset=%d continues", units, p.first, p.last, p.total, p.last+1)
 	}
 	return nil
 }

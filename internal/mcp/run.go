@@ -22,7 +22,7 @@ func (c *call) run(ctx context.Context, args runArgs) error {
 	if args.Background || args.TTY || args.Until != "" {
 		return c.start(ctx, cmd, args)
 	}
-	wait, err := c.patience(args.Timeout, c.commandWait())
+	wait, err := c.timeout(args.Timeout, c.commandWait())
 	if err != nil {
 		return err
 	}
@@ -43,15 +43,15 @@ func (c *call) run(ctx context.Context, args runArgs) error {
 	}
 	c.body = clean(output)
 	if res.Truncated && res.OutputFile != "" {
-		c.note("the middle of the output is left out; the %s printed up to now are saved in %s", byteCount(res.StdoutSize), res.OutputFile)
+		c.remark("the middle of the output is left out; the %s printed up to now are saved in %s", byteCount(res.StdoutSize), res.OutputFile)
 	}
 	switch {
 	case err != nil:
 	case res.Job != nil:
-		c.note("still running after %v, now as job %s. job_wait waits for it and reads more output; job_kill ends it", res.Duration.Round(100*time.Millisecond), res.Job.ID())
-		c.note("the shell stays in %s, and keeps no cd or export from this command", res.Cwd)
+		c.remark("still running after %v, now as job %s. job_wait waits for it and reads more output; job_kill ends it", res.Duration.Round(100*time.Millisecond), res.Job.ID())
+		c.remark("the shell stays in %s, and keeps no cd or export from this command", res.Cwd)
 	default:
-		c.note("exit code %d, in %s", res.ExitCode, res.Cwd)
+		c.remark("exit code %d, in %s", res.ExitCode, res.Cwd)
 	}
 	return err
 }
@@ -59,14 +59,14 @@ func (c *call) run(ctx context.Context, args runArgs) error {
 // commandWait is the default timeout of run.
 func (s *server) commandWait() time.Duration {
 	if s.opts.Config.Timeout == hutch.Unlimited {
-		return s.longestCall
+		return s.maxCallTime
 	}
-	return min(cmp.Or(s.opts.Config.Timeout, defaultWait), s.longestCall)
+	return min(cmp.Or(s.opts.Config.Timeout, defaultWait), s.maxCallTime)
 }
 
 // start runs a command as a job from the first, and reports how it begins.
 func (c *call) start(ctx context.Context, cmd hutch.Command, args runArgs) error {
-	wait, err := c.patience(args.Timeout, defaultWait)
+	wait, err := c.timeout(args.Timeout, defaultWait)
 	if err = cmp.Or(err, checkUntil(args.Until)); err != nil {
 		return err
 	}
@@ -87,10 +87,10 @@ func (c *call) start(ctx context.Context, cmd hutch.Command, args runArgs) error
 	if args.Stdin != "" {
 		// A job need not read all of its input.
 		if err := c.send(ctx, job, args.Stdin, args.TTY, !args.TTY); err != nil && !errors.Is(err, fs.ErrClosed) {
-			c.note("%v", err)
+			c.remark("%v", err)
 		}
 	}
-	if err := c.watch(ctx, job, watching{patience: wait, until: args.Until, pause: true}); err != nil {
+	if err := c.watch(ctx, job, watchOptions{timeout: wait, until: args.Until, pause: true}); err != nil {
 		return err
 	}
 	return c.report(ctx, job, nil)

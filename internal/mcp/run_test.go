@@ -110,9 +110,9 @@ func testJobLog(c client) {
 	}
 	for offset, more := 0, true; more; {
 		text := c.ok("job_wait", args{"job": found[2], "offset": offset}, ``)
-		body, notes, _ := strings.Cut(text, "[")
+		body, remarks, _ := strings.Cut(text, "[")
 		got.WriteString(strings.ReplaceAll(body, "\n", ""))
-		_, err := fmt.Sscanf(notes, "there is more output; job_wait with offset=%d", &offset)
+		_, err := fmt.Sscanf(remarks, "there is more output; job_wait with offset=%d", &offset)
 		more = err == nil
 	}
 	if got.String() != want.String() {

@@ -14,9 +14,9 @@ import (
 // maxMessage bounds a line from the client.
 const maxMessage = 16 << 20
 
-// A sieve answers the lines that are no messages, and passes on the rest. The
+// A lineFilter answers the lines that are not messages, and passes on the rest. The
 // SDK would hang up at the first, and a throwaway sandbox would go with it.
-type sieve struct {
+type lineFilter struct {
 	lines  *bufio.Reader
 	unread []byte
 
@@ -24,29 +24,30 @@ type sieve struct {
 	out     io.Writer
 }
 
-func newSieve(in io.Reader, out io.Writer) *sieve {
-	return &sieve{lines: bufio.NewReader(in), out: out}
+func newLineFilter(in io.Reader, out io.Writer) *lineFilter {
+	return &lineFilter{lines: bufio.NewReader(in), out: out}
 }
 
-func (s *sieve) transport() sdk.Transport {
+func (s *lineFilter) transport() sdk.Transport {
 	return &sdk.IOTransport{Reader: s, Writer: s, MaxLineLength: -1}
 }
 
-func (s *sieve) Close() error { return nil }
+func (s *lineFilter) Close() error { return nil }
 
-func (s *sieve) Write(p []byte) (int, error) {
+func (s *lineFilter) Write(p []byte) (int, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	return s.out.Write(p)
 }
 
-func (s *sieve) Read(p []byte) (int, error) {
+func (s *lineFilter) Read(p []byte) (int, error) {
 	for len(s.unread) == 0 {
 		line, whole, err := s.readLine()
 		if err != nil {
 			return 0, err
 		}
-		switch line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); {
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+		switch {
 		case !whole:
 			s.refuse(jsonrpc.CodeInvalidRequest, "the message is over "+byteCount(maxMessage)+", so nothing was done; hutch cp copies large files")
 		case len(line) == 0:
@@ -64,13 +65,14 @@ func (s *sieve) Read(p []byte) (int, error) {
 }
 
 // readLine reads a line of any length, and keeps it if it is within the limit.
-func (s *sieve) readLine() (line []byte, whole bool, err error) {
+func (s *lineFilter) readLine() (line []byte, whole bool, err error) {
 	for size := 0; ; {
 		piece, more, err := s.lines.ReadLine()
 		if err != nil && size == 0 {
 			return nil, false, err
 		}
-		if size += len(piece); size <= maxMessage {
+		size += len(piece)
+		if size <= maxMessage {
 			line = append(line, piece...)
 		}
 		if !more {
@@ -94,7 +96,7 @@ func isMessage(line []byte) bool {
 	return len(batch) > 0
 }
 
-func (s *sieve) refuse(code int64, why string) {
+func (s *lineFilter) refuse(code int64, why string) {
 	reply, _ := json.Marshal(map[string]any{"jsonrpc": "2.0", "id": nil, "error": jsonrpc.Error{Code: code, Message: why}})
 	s.Write(append(reply, '\n'))
 }

@@ -18,7 +18,7 @@ func TestBadLinesEndNothing(t *testing.T) {
 	received, out := io.Pipe()
 	s := newServer(t.Context(), Options{Config: hutch.Config{Endpoint: "unix://" + t.TempDir() + "/none", Home: t.TempDir()}})
 	served := make(chan error)
-	go func() { served <- s.serve(newSieve(in, out).transport()) }()
+	go func() { served <- s.serve(newLineFilter(in, out).transport()) }()
 	replies := bufio.NewScanner(received)
 	for _, c := range [][2]string{
 		{"text", `-32700`},
@@ -39,12 +39,12 @@ func TestBadLinesEndNothing(t *testing.T) {
 	}
 }
 
-// FuzzSieve checks that each line is passed on or answered, and spoils no other.
-func FuzzSieve(f *testing.F) {
+// FuzzLineFilter checks that each line is passed on or answered, and spoils no other.
+func FuzzLineFilter(f *testing.F) {
 	f.Add("\uFEFF" + ping + "\r\n\n{\n[" + ping + "]\nnull")
 	f.Fuzz(func(t *testing.T, text string) {
 		var refusals strings.Builder
-		passed, err := io.ReadAll(newSieve(strings.NewReader(text+"\n"+ping), &refusals))
+		passed, err := io.ReadAll(newLineFilter(strings.NewReader(text+"\n"+ping), &refusals))
 		if err != nil || !strings.HasSuffix(string(passed), ping+"\n") {
 			t.Fatalf("got %q, %v", passed, err)
 		}

@@ -26,7 +26,8 @@ func clean(raw string) string {
 		r, size := utf8.DecodeRuneInString(raw)
 		switch {
 		case r == escape:
-			if size, _ = sequence(raw); size > 2 && raw[1] == '[' {
+			size, _ = sequence(raw)
+			if size > 2 && raw[1] == '[' {
 				s.control(raw[2:size-1], raw[size-1])
 			}
 		case r == '\n':
@@ -146,7 +147,8 @@ func (s *screen) control(params string, action byte) {
 		s.col, s.returned = n-1, n == 1
 	case 'H', 'f':
 		// Where the top of the screen is cannot be known, so nothing is written over.
-		if s.row, s.col = len(s.rows)-1, 0; len(s.rows[s.row]) > 0 {
+		s.row, s.col = len(s.rows)-1, 0
+		if len(s.rows[s.row]) > 0 {
 			s.lineFeed()
 		}
 	case 'J':

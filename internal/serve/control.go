@@ -15,7 +15,8 @@ func (s *Server) newRoutes() *http.ServeMux {
 		for _, pattern := range patterns {
 			mux.HandleFunc(pattern, func(plain http.ResponseWriter, r *http.Request) {
 				w := plain.(*response)
-				if w.route = pattern; fleet.IsID(r.PathValue("id")) {
+				w.route = pattern
+				if fleet.IsID(r.PathValue("id")) {
 					w.sandbox = r.PathValue("id")
 				}
 				if err := handle(w, r); err != nil {
@@ -169,13 +170,13 @@ func (s *Server) readChange(r *http.Request) (c changeJSON, timeout time.Duratio
 
 // timeout checks a number of seconds, which may be absent.
 func (s *Server) timeout(seconds *float64) (time.Duration, error) {
-	switch most := s.opts.MaxTimeout; {
+	switch limit := s.opts.MaxTimeout; {
 	case seconds == nil:
-		return min(defaultTimeout, most), nil
+		return min(defaultTimeout, limit), nil
 	case *seconds < 0:
 		return 0, badRequest("the timeout is negative; give a number of seconds")
-	case *seconds > most.Seconds():
-		return 0, badRequest("the timeout is over the limit of %v; give a shorter one, or raise serve.max_timeout", most)
+	case *seconds > limit.Seconds():
+		return 0, badRequest("the timeout is over the limit of %v; give a shorter one, or raise serve.max_timeout", limit)
 	}
 	return time.Duration(*seconds * float64(time.Second)), nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/serve/fleet"
 )
 
-// These keep a lease inside an engine's note.
+// These limits keep a lease small enough for the engine's annotation.
 const (
 	maxMetadata = 32 << 10 // as JSON
 	maxAllowOut = 100
@@ -93,7 +93,9 @@ func (c *createJSON) lease() (l fleet.Lease, err error) {
 		// Neither is quoted: a name that is wrong may be a misplaced secret.
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
 			return l, badRequest(`a variable's name is empty or holds "=", or a variable holds a NUL; correct envVars`)
-		} else if size += len(name) + len(value) + 1; size > fleet.MaxEnv {
+		}
+		size += len(name) + len(value) + 1
+		if size > fleet.MaxEnv {
 			return l, badRequest("the variables are over %d KiB; write the rest to a file", fleet.MaxEnv>>10)
 		}
 	}

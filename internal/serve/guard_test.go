@@ -118,8 +118,8 @@ func TestGuards(t *testing.T) {
 	})
 	t.Run("secrets stay out of the engine and the log", func(t *testing.T) {
 		id := containerOf(t, cfg, box)
-		note := docker.CLI(t, "volume", "inspect", docker.CLI(t, "volume", "ls", "--quiet", "--filter", "name="+id))
-		all := note + docker.CLI(t, "inspect", id) + s.log.String() + s.call("GET", "/metrics", "").body + s.call("GET", "/sandboxes", "").body
+		annotation := docker.CLI(t, "volume", "inspect", docker.CLI(t, "volume", "ls", "--quiet", "--filter", "name="+id))
+		all := annotation + docker.CLI(t, "inspect", id) + s.log.String() + s.call("GET", "/metrics", "").body + s.call("GET", "/sandboxes", "").body
 		for _, text := range []string{secret, testKey, box.EnvdAccessToken} {
 			if strings.Contains(all, text) {
 				t.Errorf("%s can be read", text)
@@ -131,7 +131,7 @@ func TestGuards(t *testing.T) {
 			s.call("GET", "/metrics", "").want(t, 200, "\n"+line+"\n")
 		}
 	})
-	t.Run("a pruned note is written again", func(t *testing.T) {
+	t.Run("a pruned annotation is written again", func(t *testing.T) {
 		id := containerOf(t, cfg, box)
 		docker.CLI(t, "volume", "rm", docker.CLI(t, "volume", "ls", "--quiet", "--filter", "name="+id))
 		s.call("GET", "/sandboxes", "").want(t, 200, box.SandboxID)

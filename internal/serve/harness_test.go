@@ -236,7 +236,7 @@ func containers(t *testing.T, cfg hutch.Config) (names []string) {
 	return names
 }
 
-// wantNothingLeft looks for containers, the notes of the given sandboxes, and
+// wantNothingLeft looks for containers, the annotations of the given sandboxes, and
 // the files of any.
 func wantNothingLeft(t *testing.T, e testenv.Engine, cfg hutch.Config, containerIDs ...string) {
 	t.Helper()
@@ -246,7 +246,7 @@ func wantNothingLeft(t *testing.T, e testenv.Engine, cfg hutch.Config, container
 	volumes := e.CLI(t, "volume", "ls", "--quiet")
 	for _, id := range containerIDs {
 		if strings.Contains(volumes, id) {
-			t.Errorf("the note of %s is left", id)
+			t.Errorf("the annotation of %s is left", id)
 		}
 	}
 	filepath.WalkDir(cfg.Home, func(path string, entry os.DirEntry, _ error) error {

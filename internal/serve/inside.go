@@ -57,7 +57,7 @@ func (s *Server) serveEnvd(w *response, r *http.Request, id string) {
 	}
 	if r.URL.Path == "/health" {
 		// The SDKs ask this to learn whether the sandbox has ended, so the
-		// cache will not do.
+		// answer must come from the engine and not from the cache.
 		if _, err := s.fleet.Info(r.Context(), id); err != nil {
 			failInside(w, err)
 			return
@@ -123,7 +123,8 @@ func (s *Server) serveSigned(w *response, r *http.Request, id string) {
 		id = signer(id)
 	default:
 		// Another replica may have made the sandbox just now.
-		if id = signer(s.fleet.IDs()...); id == "" && s.fleet.Refresh(r.Context()) {
+		id = signer(s.fleet.IDs()...)
+		if id == "" && s.fleet.Refresh(r.Context()) {
 			id = signer(s.fleet.IDs()...)
 		}
 	}

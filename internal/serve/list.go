@@ -59,7 +59,8 @@ func parseQuery(raw string) (q query, err error) {
 		}
 	}
 	order := values.Get("order")
-	if q.ascending = order == "asc"; order != "" && order != "asc" && order != "desc" {
+	q.ascending = order == "asc"
+	if order != "" && order != "asc" && order != "desc" {
 		return q, badRequest("%.40q is not an order; write asc or desc", order)
 	}
 	if text := values.Get("limit"); text != "" {

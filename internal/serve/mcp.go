@@ -33,7 +33,8 @@ func (s *Server) serveMCP(w *response, r *http.Request) error {
 	s.mcp.Serve(w, r, name, mcp.Options{
 		Config: t.Config, Version: s.opts.Version,
 		Open: func(ctx context.Context, cfg hutch.Config) (box *hutch.Sandbox, err error) {
-			if box, done, err = s.fleet.Throwaway(ctx, cfg); err != nil && ctx.Err() == nil {
+			box, done, err = s.fleet.Throwaway(ctx, cfg)
+			if err != nil && ctx.Err() == nil {
 				s.log.Error("cannot open the sandbox of an MCP session", "error", err)
 			}
 			return box, err

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// A response notes what the logs and metrics say of a request. None of it is the
+// A response records what the logs and metrics say of a request. None of it is the
 // client's own text, so a path or a query that holds a secret is in neither.
 type response struct {
 	http.ResponseWriter
@@ -92,8 +92,8 @@ func (m *metrics) created(took time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.creates, m.seconds = m.creates+1, m.seconds+took.Seconds()
-	for i, most := range createBuckets {
-		if took.Seconds() <= most {
+	for i, upperBound := range createBuckets {
+		if took.Seconds() <= upperBound {
 			m.within[i]++
 		}
 	}
@@ -133,8 +133,8 @@ func (s *Server) serveMetrics(w *response, _ *http.Request) error {
 	m := &s.metrics
 	m.mu.Lock()
 	family("create_seconds", "histogram", "How long clients waited for a sandbox.")
-	for i, most := range createBuckets {
-		sample(m.within[i], `_bucket{le="%v"}`, most)
+	for i, upperBound := range createBuckets {
+		sample(m.within[i], `_bucket{le="%v"}`, upperBound)
 	}
 	sample(m.creates, `_bucket{le="+Inf"}`)
 	sample(m.seconds, "_sum")

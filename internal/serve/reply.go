@@ -89,7 +89,8 @@ func (s *Server) readBody(r *http.Request, into any) error {
 
 // decode quotes nothing of the text, which may hold secrets.
 func decode(data []byte, into any) error {
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))); len(data) == 0 {
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	if len(data) == 0 {
 		return nil
 	}
 	err := json.Unmarshal(data, into)

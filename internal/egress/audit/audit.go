@@ -78,7 +78,7 @@ func (l Log) Append(e Entry) error {
 func (l Log) rotate() error {
 	lock := flock.New(l.path + ".lock")
 	if ok, err := lock.TryLock(); !ok {
-		return err // with no error, someone else is at it
+		return err // With no error, another process is rotating the log.
 	}
 	defer lock.Unlock()
 	info, err := os.Stat(l.path)

@@ -96,7 +96,7 @@ type tail struct {
 // drain yields the whole lines not yet read, and reports whether to go on.
 func (t *tail) drain(ctx context.Context, yield func(Entry, error) bool) bool {
 	if info, err := t.file.Stat(); err == nil && info.Size() < t.offset {
-		t.offset = 0 // emptied by hand
+		t.offset = 0 // Someone has emptied the file.
 	}
 	r := bufio.NewReaderSize(io.NewSectionReader(t.file, t.offset, 1<<62), 64<<10)
 	for ctx.Err() == nil {

@@ -81,7 +81,8 @@ func Normalize(host string) (string, error) {
 	if strings.ContainsFunc(host, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		var err error
 		valid := utf8.ValidString(host)
-		if host, err = idna.Lookup.ToASCII(host); err != nil || !valid {
+		host, err = idna.Lookup.ToASCII(host)
+		if err != nil || !valid {
 			return "", errors.New("it is not a valid international host name")
 		}
 	}

@@ -85,8 +85,8 @@ func (t toEnd) Read(p []byte) (int, error) {
 	return 0, err
 }
 
-// members reads a series of gzip members. Left to do that, gzip.Reader holds
-// the end of each member until the next one starts.
+// members reads a series of gzip members. gzip.Reader can do so itself, but holds
+// back the end of each member until the next one starts.
 type members struct {
 	in   *bufio.Reader
 	gz   gzip.Reader

@@ -19,7 +19,8 @@ type Dirs struct {
 // Find returns the directories: all under dir if it is set, else under
 // $HUTCH_HOME, else where the XDG conventions put them.
 func Find(dir string) (Dirs, error) {
-	if dir = cmp.Or(dir, os.Getenv("HUTCH_HOME")); dir != "" {
+	dir = cmp.Or(dir, os.Getenv("HUTCH_HOME"))
+	if dir != "" {
 		dir, err := filepath.Abs(dir)
 		return Dirs{Config: dir, Data: dir, Cache: filepath.Join(dir, "cache")}, err
 	}

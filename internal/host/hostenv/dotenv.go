@@ -58,7 +58,8 @@ func entry(text string) (name, value, rest string, err error) {
 	if !closed {
 		return "", "", "", errors.New("a quote is never closed")
 	}
-	if line, rest, _ = strings.Cut(after, "\n"); !isComment(line) {
+	line, rest, _ = strings.Cut(after, "\n")
+	if !isComment(line) {
 		return "", "", "", errors.New("text follows the closing quote; put the whole value in one pair of quotes")
 	}
 	return name, value, rest, nil

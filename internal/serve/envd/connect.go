@@ -184,7 +184,8 @@ func (s *sender) keepAlive(ping any) {
 func (s *sender) finish(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.over = true; s.keepalive != nil {
+	s.over = true
+	if s.keepalive != nil {
 		s.keepalive.Stop()
 	}
 	end := object{}

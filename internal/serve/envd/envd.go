@@ -22,7 +22,7 @@ const Version = "0.6.4"
 const (
 	defaultMaxRequest = 16 << 20
 	defaultMaxUpload  = 10 << 30
-	farewellWait      = 2 * time.Second
+	closeWait         = 2 * time.Second
 )
 
 // A Target is the sandbox that a request is for.
@@ -94,7 +94,7 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, t Target) {
 	c.ctx, c.cancel = context.WithCancelCause(r.Context())
 	defer c.cancel(nil)
 	defer h.track(c)()
-	defer c.hurryWhenDone()()
+	defer c.limitIOWhenDone()()
 	if route := routes[r.Method+" "+r.URL.Path]; route != nil {
 		route(c)
 	} else {
@@ -102,14 +102,14 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, t Target) {
 	}
 }
 
-// hurryWhenDone keeps a client that neither sends nor reads from holding on to a
+// limitIOWhenDone keeps a client that neither sends nor reads from holding on to a
 // call that is over.
-func (c *call) hurryWhenDone() (stop func()) {
+func (c *call) limitIOWhenDone() (stop func()) {
 	hurried := make(chan struct{})
 	cancel := context.AfterFunc(c.ctx, func() {
 		control := http.NewResponseController(c.w)
-		control.SetReadDeadline(time.Now().Add(farewellWait))
-		control.SetWriteDeadline(time.Now().Add(2 * farewellWait))
+		control.SetReadDeadline(time.Now().Add(closeWait))
+		control.SetWriteDeadline(time.Now().Add(2 * closeWait))
 		close(hurried)
 	})
 	return func() {
@@ -133,7 +133,8 @@ func (h *Handler) track(c *call) (done func()) {
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if delete(h.calls[id], c); len(h.calls[id]) == 0 {
+		delete(h.calls[id], c)
+		if len(h.calls[id]) == 0 {
 			delete(h.calls, id)
 		}
 	}

@@ -44,7 +44,7 @@ func download(c *call) error {
 			body, _ = gzip.NewWriterLevel(c.w, gzip.BestSpeed)
 		}
 		if _, err := s.Pipe().WriteTo(body); err != nil {
-			panic(http.ErrAbortHandler) // or a part would pass for the whole
+			panic(http.ErrAbortHandler) // Otherwise a part of the file would pass for the whole.
 		}
 		if zipped, ok := body.(*gzip.Writer); ok {
 			zipped.Close()
@@ -53,8 +53,8 @@ func download(c *call) error {
 	})
 }
 
-// mostDrained is how much of an upload that has failed is read all the same.
-const mostDrained = 64 << 20
+// maxDrained is how much of an upload that has failed is read all the same.
+const maxDrained = 64 << 20
 
 // An uploading is a request's files, as far as they have come.
 type uploading struct {
@@ -94,7 +94,7 @@ func upload(c *call) error {
 	}
 	// A client that is still sending would see a broken connection, not the reason.
 	if c.ctx.Err() == nil {
-		io.CopyN(io.Discard, body, mostDrained)
+		io.CopyN(io.Discard, body, maxDrained)
 	}
 	return err
 }
@@ -104,8 +104,8 @@ func readLabels(header http.Header) (map[string]string, error) {
 	for name, values := range header {
 		if key, ok := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); ok && key != "" {
 			labels[key], size = values[0], size+len(key)+len(values[0])
-			if most := 255 - len(wire.LabelPrefix); len(key) > most || size > wire.MaxLabels {
-				return nil, failf(invalidArgument, "the metadata is over the limit of %d bytes for a key, or %d in all", most, wire.MaxLabels)
+			if maxKey := 255 - len(wire.LabelPrefix); len(key) > maxKey || size > wire.MaxLabels {
+				return nil, failf(invalidArgument, "the metadata is over the limit of %d bytes for a key, or %d in all", maxKey, wire.MaxLabels)
 			}
 		}
 	}
@@ -148,7 +148,9 @@ func (u *uploading) store(name string, content io.Reader) error {
 	entry, err := onlyEntry(u.send(req, clientReader{content}))
 	if err != nil {
 		return err
-	} else if u.weight += entry.weight(); u.weight > mostGathered {
+	}
+	u.weight += entry.weight()
+	if u.weight > mostGathered {
 		return failf(outOfRange, "only the first %d files were written; send the rest in another request", len(u.written)+1)
 	}
 	info := object{"name": entry.Name, "path": entry.Path, "type": "file"}

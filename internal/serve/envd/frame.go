@@ -29,7 +29,7 @@ func readFrame(r io.Reader, encoding string, limit int64) ([]byte, error) {
 	} else if size > limit {
 		return nil, tooLarge(limit)
 	}
-	// Memory is taken as the bytes come, not on the header's word.
+	// Memory is taken as the bytes come, since the header's length may be false.
 	message, err := readAll(io.LimitReader(r, size), "", limit)
 	switch {
 	case err != nil:

@@ -41,7 +41,7 @@ const StreamInputPath = "/process.Process/StreamInput"
 func streamInput(c *call) {
 	out := &sender{call: c}
 	if c.r.ProtoMajor == 1 {
-		// Or net/http would wait for the rest of the input before it sent a failure.
+		// Otherwise net/http would wait for the rest of the input before it sent a failure.
 		c.w.Header().Set("Connection", "close")
 	}
 	out.finish(c.within(streamType, func() error {

@@ -20,16 +20,17 @@ type processConfig struct {
 
 // Bounds on what the guest keeps for List, so that it fits in one reply.
 const (
-	maxNote = 512 << 10
-	maxTag  = 4 << 10
+	maxListedConfig = 512 << 10
+	maxTag          = 4 << 10
 )
 
-func (p processConfig) note() []byte {
-	note, _ := json.Marshal(p)
-	if len(note) > maxNote {
-		note, _ = json.Marshal(processConfig{Cmd: p.Cmd[:min(len(p.Cmd), 4<<10)]})
+// forList encodes the configuration for the guest to keep with the process.
+func (p processConfig) forList() []byte {
+	encoded, _ := json.Marshal(p)
+	if len(encoded) > maxListedConfig {
+		encoded, _ = json.Marshal(processConfig{Cmd: p.Cmd[:min(len(p.Cmd), 4<<10)]})
 	}
-	return note
+	return encoded
 }
 
 type terminal struct{ Size struct{ Cols, Rows number } }
@@ -67,7 +68,7 @@ func start(out *sender, req *startRequest) error {
 	} else if len(req.Tag) > maxTag {
 		return failf(invalidArgument, "the tag is over the limit of %d bytes", maxTag)
 	}
-	spawn := &wire.Spawn{Env: map[string]wire.Text{}, Stdin: req.Stdin == nil || *req.Stdin, Terminal: req.PTY.size(), Note: config.note()}
+	spawn := &wire.Spawn{Env: map[string]wire.Text{}, Stdin: req.Stdin == nil || *req.Stdin, Terminal: req.PTY.size(), Note: config.forList()}
 	spawn.Timeout, _ = out.timeout()
 	for _, arg := range append([]string{config.Cmd}, config.Args...) {
 		if strings.ContainsRune(arg, 0) {

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 )
 
-// solicited is an HTTP/1 connection that gives its transport only the bytes
+// A responseOnlyConn is an HTTP/1 connection that gives its transport only the bytes
 // that answer a request. The transport would print any others, such as a body
 // that is longer than it says, to the program's standard logger, and they may
 // hold a key.
@@ -15,10 +15,11 @@ import (
 // So no read goes past a place where a response can end, which is a blank line
 // or the last byte of a stated length. And between requests the connection ends
 // if it has anything to read.
-type solicited struct {
+type responseOnlyConn struct {
 	net.Conn
-	// Requests that were given the connection, have begun to be written, and
-	// have been read to their end. The next may start before the last is counted.
+	// These count the requests that were given the connection, those that have
+	// begun to be written, and those whose response has been read to its end.
+	// A request may start before the one before it is counted as answered.
 	taken, asked, answered atomic.Int64
 	body                   atomic.Int64 // what is left of a stated length
 
@@ -26,16 +27,17 @@ type solicited struct {
 	store []byte
 }
 
-func (c *solicited) Write(p []byte) (int, error) {
+func (c *responseOnlyConn) Write(p []byte) (int, error) {
 	c.asked.Store(c.taken.Load())
 	return c.Conn.Write(p)
 }
 
-func (c *solicited) Read(p []byte) (n int, err error) {
+func (c *responseOnlyConn) Read(p []byte) (n int, err error) {
 	data := c.ahead
 	if len(data) == 0 {
-		// An error that comes with bytes comes again without them.
-		if n, err = c.Conn.Read(p); n == 0 {
+		// An error that comes with bytes can be dropped, since the next read repeats it.
+		n, err = c.Conn.Read(p)
+		if n == 0 {
 			return 0, err
 		}
 		data = p[:n]

@@ -11,7 +11,7 @@ import (
 )
 
 // The standard logger is the process's, so this test is not parallel.
-func TestUnsolicitedBytesStayOutOfTheStandardLog(t *testing.T) {
+func TestBytesThatAnswerNoRequestStayOutOfTheStandardLog(t *testing.T) {
 	var logged bytes.Buffer
 	was := log.Writer()
 	log.SetOutput(&logged)
