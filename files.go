@@ -19,10 +19,15 @@ import (
 
 // pathError gives the guest's error the form that the os package would.
 func pathError(op, name string, err error) error {
-	if failure, ok := errors.AsType[*wire.Error](err); ok && failure.Unwrap() != nil && failure.Unwrap() != fs.ErrInvalid {
+	if failure, ok := errors.AsType[*wire.Error](err); ok && failure.Unwrap() != nil && !worded(failure) {
 		return &fs.PathError{Op: op, Path: name, Err: failure.Unwrap()}
 	}
 	return err
+}
+
+// worded reports whether the guest's message says more than the error's category does.
+func worded(failure *wire.Error) bool {
+	return failure.Unwrap() == fs.ErrInvalid || failure.Code == wire.Unsupported
 }
 
 func checkPaths(op string, names ...string) error {
@@ -182,6 +187,16 @@ func (s *Sandbox) ReadDir(ctx context.Context, name string) ([]fs.FileInfo, erro
 	return infos, nil
 }
 
+// MkdirAll makes a directory and its parents. As with [os.MkdirAll], the directory
+// may exist already.
+func (s *Sandbox) MkdirAll(ctx context.Context, name string) error {
+	if err := checkPaths("mkdir", name); err != nil {
+		return err
+	}
+	_, err := s.call(ctx, wire.Request{Op: wire.OpMkdirAll, Path: wire.Text(name)})
+	return pathError("mkdir", name, err)
+}
+
 // Rename moves a file or a directory, between mounts too, and makes the parents
 // of to. It replaces a file that is there.
 func (s *Sandbox) Rename(ctx context.Context, from, to string) error {
@@ -189,7 +204,10 @@ func (s *Sandbox) Rename(ctx context.Context, from, to string) error {
 		return err
 	}
 	_, err := s.call(ctx, wire.Request{Op: wire.OpMove, Path: wire.Text(from), To: wire.Text(to)})
-	return err
+	if errors.Is(err, fs.ErrNotExist) {
+		return pathError("move", from, err)
+	}
+	return pathError("move "+from+" to", to, err)
 }
 
 // Remove deletes a file, a link or an empty directory.

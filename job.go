@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"strings"
 	"time"
 
@@ -137,6 +138,19 @@ func (j *Job) Wait(ctx context.Context) (JobInfo, error) {
 // has ended. They get a second to obey SIGTERM.
 func (j *Job) Kill(ctx context.Context) (JobInfo, error) {
 	return j.ask(ctx, wire.Request{Op: wire.OpKill})
+}
+
+// Signal sends sig to the job's process group, as a terminal sends Ctrl-C, and does
+// not wait for the job to act on it. The group includes the shell that runs a Script,
+// so start a program with Argv if it alone is to get the signal. If the job has ended,
+// the error is [io/fs.ErrClosed].
+func (j *Job) Signal(ctx context.Context, sig os.Signal) error {
+	number, ok := wire.SignalNumber(sig)
+	if !ok {
+		return fmt.Errorf("signal %v: %w: only the signals that every Unix has can be sent; run kill for another", sig, fs.ErrInvalid)
+	}
+	_, err := j.ask(ctx, wire.Request{Op: wire.OpSignalJob, Stateless: wire.Stateless{Signal: number}})
+	return err
 }
 
 // Resize changes the size of a job's terminal.

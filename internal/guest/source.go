@@ -7,5 +7,8 @@ import "embed"
 
 // Source is the guest's packages. Its main package is "cmd".
 //
-//go:embed cmd/*.go daemon/*.go proc/*.go shell/*.go shell/prelude.* tree/*.go wire/*.go
+// A pattern cannot exclude a file, so the four for Go files spell out the names that
+// do not end in "test.go".
+//
+//go:embed */*[^t].go */*[^s]t.go */*[^e]st.go */*[^t]est.go shell/prelude.*
 var Source embed.FS

@@ -14,6 +14,7 @@ import (
 	"runtime"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/daemon"
+	"github.com/hutch-sandbox/hutch/internal/guest/network"
 )
 
 // See proc.Shield.
@@ -27,7 +28,7 @@ func main() {
 	case "connect":
 		role = daemon.Connect
 	case "unreachable":
-		role = daemon.Unreachable
+		role = network.Unreachable
 	}
 	if err := role(); err != nil {
 		fmt.Fprintln(os.Stderr, "hutch guest:", err)

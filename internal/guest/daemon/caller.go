@@ -4,9 +4,7 @@ package daemon
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -134,23 +132,4 @@ func (c *caller) give(path string) {
 	if self := proc.Self(); c.UID != self.UID || c.GID != self.GID {
 		os.Lchown(path, int(c.UID), int(c.GID))
 	}
-}
-
-// makeDirs makes dir and its parents, and gives away those that are new.
-func (c *caller) makeDirs(dir string) error {
-	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-		return &fs.PathError{Op: "mkdir", Path: dir, Err: syscall.ENOTDIR}
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := c.makeDirs(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	err := os.Mkdir(dir, 0o755)
-	if err == nil {
-		c.give(dir)
-	} else if info, _ := os.Stat(dir); info != nil && info.IsDir() {
-		return nil // another request was quicker
-	}
-	return err
 }

@@ -17,7 +17,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/network"
 	"github.com/hutch-sandbox/hutch/internal/guest/proc"
+	"github.com/hutch-sandbox/hutch/internal/guest/watch"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
@@ -29,7 +31,6 @@ type daemon struct {
 	parent  *proc.Parent
 	gauge   proc.Gauge
 	pool    *pool
-	names   resolver
 	reserve reserve
 	ready   chan struct{} // closed once the entrypoint has had its turn
 	saving  sync.Mutex    // held while the store is written
@@ -41,7 +42,7 @@ type daemon struct {
 	stopping context.Context // done once the daemon is to stop
 
 	processes processTable
-	watchers  watcherTable
+	watchers  watch.Table
 	enrolling sync.Mutex // held while an account is added
 
 	mu       sync.Mutex // guards what follows, and each session
@@ -49,11 +50,10 @@ type daemon struct {
 	baseEnv  map[string]wire.Text // the image's, as its entrypoint left it
 	sessions map[wire.Text]*session
 	unsaved  bool
-	jobs     []*job
 	notices  []string // for the next command
 	running  map[*execution]bool
 	ours     map[proc.Mark]bool  // processes that are not a caller's work
-	exits    []*wire.Conn        // hosts that offer a way out, oldest first
+	egress   []*wire.Conn        // hosts that offer a way out, oldest first
 	hosts    map[*wire.Conn]bool // nil once the daemon is stopping
 	lastHost time.Time
 	requests int
@@ -102,7 +102,7 @@ func Serve() error {
 			return err
 		}
 	}
-	door, err := d.listen()
+	listener, err := d.listen()
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func Serve() error {
 	}
 
 	supervisor := os.Getppid()
-	idle := d.watch(door, stop)
+	idle := d.keepHouse(listener, stop)
 	// A stopped process cannot obey SIGTERM, so the freezes end first. The requests
 	// that waited for them never start.
 	d.changes.Close()
@@ -161,7 +161,7 @@ func (d *daemon) hello(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 	defer d.mu.Unlock()
 	if s := req.Settings; s != nil {
 		if d.boot.Proxy {
-			if err := writeTrust(s.Trust, d.settings.Trust); err != nil {
+			if err := network.WriteTrust(s.Trust, d.settings.Trust); err != nil {
 				return nil, err
 			}
 		}
@@ -169,7 +169,7 @@ func (d *daemon) hello(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 		d.settings = *s
 	}
 	if req.Egress {
-		d.exits = append(slices.DeleteFunc(d.exits, func(c *wire.Conn) bool { return c == conn }), conn)
+		d.egress = append(slices.DeleteFunc(d.egress, func(c *wire.Conn) bool { return c == conn }), conn)
 	}
 	return &wire.Reply{}, nil
 }

@@ -3,150 +3,104 @@
 package daemon
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
-	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/network"
+	"github.com/hutch-sandbox/hutch/internal/guest/proc"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// dial carries a host's connection to a port in the container.
 func (d *daemon) dial(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
-	port := req.Port
-	conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
-	if err != nil {
-		// A server told to listen on "localhost" may have picked IPv6.
-		if conn, _ = net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv6loopback, Port: port}); conn == nil {
-			return nil, fmt.Errorf("nothing in the sandbox accepts connections on port %d (%w); start the server first", port, errors.Unwrap(err))
-		}
-	}
-	s.SendMessage(wire.Reply{})
-	s.Pipe().Splice(conn)
-	return nil, nil
-}
-
-// mostCarried leaves a few streams for look-ups, which would otherwise time out
-// behind the connections that wait.
-const mostCarried = wire.MaxGuestStreams - 6
-
-// A gateway takes the container's connections to a host, which judges them.
-type gateway struct {
-	*daemon
-	carried   chan struct{} // has an entry for each connection under way
-	searching *sync.Mutex
+	return nil, network.Dial(s, req.Port)
 }
 
 // serveEgress starts the proxy port and DNS.
 func (d *daemon) serveEgress() error {
-	g := gateway{d, make(chan struct{}, mostCarried), new(sync.Mutex)}
-	if _, err := g.open(netip.MustParseAddrPort(wire.ProxyAddr), wire.Request{Op: wire.OpProxy}); err != nil {
+	gateway := network.NewGateway(&router{daemon: d})
+	if _, err := gateway.ListenProxy(netip.MustParseAddrPort(wire.ProxyAddr)); err != nil {
 		return err
 	}
 	dns, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 53})
 	if err != nil {
 		d.notify("programs that ignore HTTPS_PROXY cannot look up names here: %v", err)
 	} else {
-		go g.serveDNS(dns)
+		go gateway.ServeDNS(dns)
 	}
-	return writeTrust(d.settings.Trust, nil)
+	return network.WriteTrust(d.settings.Trust, nil)
 }
 
-// open carries each connection to addr as req. Past mostCarried they wait in
-// the kernel's queue, where they cost the daemon no memory or descriptors.
-func (g gateway) open(addr netip.AddrPort, req wire.Request) (io.Closer, error) {
-	l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
-	if err != nil {
-		return nil, err
+// A router is the daemon as a [network.Guest]. It chooses the host for a connection.
+//
+// Several hosts may offer a way out. A connection ends with the host that
+// carries it, and gets that host's keys. So a command's connections go to the
+// host that started it, and only the rest to the newest.
+type router struct {
+	*daemon
+	searching sync.Mutex
+}
+
+func (r *router) Notify(text string) { r.notify("%s", text) }
+
+func (r *router) NotifyRunning(text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for e := range r.running {
+		e.notices = addNotice(e.notices, text)
 	}
-	accept := func() (*net.TCPConn, error) {
-		conn, err := l.AcceptTCP()
-		if err == nil {
-			g.carried <- struct{}{}
-		}
-		return conn, err
+}
+
+func (r *router) OpenStream(req wire.Request, client *net.TCPConn) (*wire.Stream, error) {
+	older := r.processes.hosts()
+	r.mu.Lock()
+	offers := slices.Clone(r.egress)
+	for e := range r.running {
+		older[e.process.Mark] = e.host
 	}
-	go acceptAll(accept, func(conn *net.TCPConn) {
-		defer func() { <-g.carried }()
-		g.carry(conn, req)
+	r.mu.Unlock()
+	// With one host, which is usual, there is nothing to search for.
+	maps.DeleteFunc(older, func(_ proc.Mark, host *wire.Conn) bool {
+		return !slices.Contains(offers[:max(len(offers)-1, 0)], host)
 	})
-	return l, nil
-}
-
-func (g gateway) carry(conn *net.TCPConn, req wire.Request) {
-	s, err := g.askHost(req, conn)
-	if err != nil {
-		g.notify("a program could not reach the network while no hutch process was attached to the sandbox")
-		turnAway(conn, req.Op == wire.OpProxy || req.Port == 80)
-		return
-	}
-	pipe := s.Pipe()
-	pipe.Other = func(kind wire.Kind, text []byte) {
-		if kind != wire.Notice {
-			return
-		}
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		for e := range g.running {
-			e.notices = addNotice(e.notices, string(text))
+	if len(older) > 0 && client != nil {
+		if host := r.hostOf(client, older); host != nil {
+			offers = append(offers, host)
 		}
 	}
-	pipe.Splice(conn)
+	for _, host := range slices.Backward(offers) {
+		if s, err := host.Open(req); err == nil {
+			return s, nil
+		}
+	}
+	return nil, wire.ErrLost
 }
 
-// turnAway ends a connection that has no host to go to.
-func turnAway(conn *net.TCPConn, speaksHTTP bool) {
-	defer conn.Close()
-	if !speaksHTTP {
-		conn.SetLinger(0) // a reset cannot be taken for an empty answer
-		return
-	}
-	const text = "no hutch process is attached to this sandbox, so it has no way out; any hutch command brings the route back"
-	fmt.Fprintf(conn, "HTTP/1.1 503 %s\r\nConnection: close\r\n\r\n%[1]s\n", text)
-	conn.CloseWrite()
-	conn.SetReadDeadline(time.Now().Add(time.Second))
-	io.Copy(io.Discard, conn) // closing with bytes unread would reset it
-}
-
-// writeTrust writes the bundle, unless it holds trust already: the public
-// roots, the image's own, and the ones that the host adds.
-func writeTrust(trust, was []byte) error {
-	if _, err := os.Stat(wire.Bundle); err == nil && bytes.Equal(trust, was) {
-		return nil
-	}
-	var bundle []byte
-	seen := map[string]bool{}
-	add := func(pem []byte) {
-		for _, block := range bytes.SplitAfter(pem, []byte("-----END CERTIFICATE-----")) {
-			if i := bytes.Index(block, []byte("-----BEGIN CERTIFICATE-----")); i >= 0 && !seen[string(block[i:])] {
-				seen[string(block[i:])] = true
-				bundle = append(append(bundle, block[i:]...), '\n')
+// hostOf finds which of the marked commands has the other end of client.
+func (r *router) hostOf(client *net.TCPConn, hosts map[proc.Mark]*wire.Conn) (host *wire.Conn) {
+	// One search at a time, since each takes a thread.
+	r.searching.Lock()
+	defer r.searching.Unlock()
+	socket := network.PeerSocket(client)
+	for _, p := range r.parent.Scan() {
+		if hosts[p.Mark] == nil || host != nil {
+			continue
+		}
+		proc.As(proc.User{UID: p.UID, GID: p.GID}, func() error {
+			dir := fmt.Sprintf("/proc/%d/fd/", p.PID)
+			fds, err := os.ReadDir(dir)
+			if slices.ContainsFunc(fds, func(fd os.DirEntry) bool {
+				target, err := os.Readlink(dir + fd.Name())
+				return err == nil && target == socket
+			}) {
+				host = hosts[p.Mark]
 			}
-		}
+			return err
+		})
 	}
-	add(trust)
-	for _, path := range []string{wire.Roots, "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"} {
-		pem, _ := os.ReadFile(path)
-		add(pem)
-	}
-	// apt and wget take a file of roots only from their settings.
-	wgetrc, _ := os.ReadFile("/etc/wgetrc")
-	return errors.Join(
-		replaceFile(wire.Bundle, bundle),
-		replaceFile(wire.AptConf, fmt.Appendf(nil, "Acquire::https::CAInfo %q;\n", wire.Bundle)),
-		replaceFile(wire.RunDir+"/wgetrc", fmt.Appendf(wgetrc, "\nca_certificate = %s\n", wire.Bundle)),
-	)
-}
-
-// replaceFile leaves the old content unless all of the new has been written.
-func replaceFile(path string, content []byte) error {
-	if err := os.WriteFile(path+".new", content, 0o644); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return host
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/files"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
@@ -24,20 +25,11 @@ type jobLog struct {
 
 func newJobLog() *jobLog { return &jobLog{grown: make(chan struct{})} }
 
-func namelessFile() (*os.File, error) {
-	os.MkdirAll(wire.VarDir, 0o711)
-	f, err := os.CreateTemp(wire.VarDir, "scratch")
-	if err == nil {
-		os.Remove(f.Name())
-	}
-	return f, err
-}
-
 func (l *jobLog) write(p []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.file == nil && !l.closed {
-		l.file, _ = namelessFile()
+		l.file, _ = files.Nameless(wire.VarDir)
 	}
 	for len(p) > 0 {
 		at := l.end % logCapacity

@@ -4,20 +4,13 @@ package daemon
 
 import (
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"io/fs"
-	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
-
-// mostEndedJobs is how many jobs are remembered after they end.
-const mostEndedJobs = 100
 
 // A job is an execution that no caller has to wait for.
 type job struct {
@@ -25,7 +18,6 @@ type job struct {
 	id      string
 	log     *jobLog
 	started time.Time
-	typing  sync.Mutex    // held by whoever is writing to its stdin
 	over    chan struct{} // closed once endedAt is set
 	endedAt time.Time
 }
@@ -49,24 +41,17 @@ func (d *daemon) startJob(s *wire.Stream, req *wire.Request) (*wire.Reply, error
 
 func (d *daemon) addJob(e *execution, started time.Time) *job {
 	j := &job{execution: e, id: newID(), log: e.out.log, started: started, over: make(chan struct{})}
+	p := &process{Process: e.process, pipes: e.pipes, host: e.host, name: "job " + j.id, job: j}
+	d.mu.Lock()
+	e.keep = false
+	d.mu.Unlock()
+	d.processes.add(p)
 	go func() {
 		<-e.ended
 		j.endedAt = time.Now()
+		d.processes.retire(p)
 		close(j.over)
 	}()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	e.keep = false
-	ended := 0
-	for i, old := range slices.Backward(d.jobs) {
-		if old.isOver() {
-			if ended++; ended >= mostEndedJobs {
-				old.log.close()
-				d.jobs = slices.Delete(d.jobs, i, i+1)
-			}
-		}
-	}
-	d.jobs = append(d.jobs, j)
 	return j
 }
 
@@ -80,8 +65,8 @@ func (j *job) describe() wire.Job {
 		}
 		text += arg
 	}
-	const mostText = 200
-	out := wire.Job{ID: j.id, Session: j.cmd.Session, Command: text[:min(len(text), mostText)], Started: j.started, Terminal: j.pipes.terminal}
+	const maxText = 200
+	out := wire.Job{ID: j.id, Session: j.cmd.Session, Command: text[:min(len(text), maxText)], Started: j.started, Terminal: j.pipes.terminal}
 	if j.isOver() {
 		out.Ended, out.Code, out.TimedOut = j.endedAt, j.code, j.timedOut()
 	}
@@ -89,82 +74,62 @@ func (j *job) describe() wire.Job {
 	return out
 }
 
-func (d *daemon) answerJob(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
-	d.mu.Lock()
-	jobs := slices.Clone(d.jobs)
-	d.mu.Unlock()
-	reply := &wire.Reply{}
-	if req.Op != wire.OpJobs || req.Job != "" {
-		i := slices.IndexFunc(jobs, func(j *job) bool { return j.id == req.Job })
-		if i < 0 {
-			return nil, wire.Failure(fs.ErrNotExist, fmt.Sprintf("there is no job %q; list the jobs to see their ids (they end when the sandbox stops)", req.Job))
-		}
-		jobs = jobs[i : i+1]
-		if req.Op == wire.OpLog {
-			return nil, jobs[0].sendLog(s, req.Offset, req.Follow)
-		} else if err := jobs[0].act(s, req); err != nil {
+// onJob does act to the job that a request names, and replies with the job.
+func onJob(act processAction) handler {
+	return func(d *daemon, s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+		p, err := d.processes.findJob(req.Job)
+		if err != nil {
 			return nil, err
 		}
-		select {
-		case <-s.Gone():
-		default:
-			if req.Op != wire.OpInput { // whose caller reads no notices
-				reply.Notices = jobs[0].takeNotices()
-			}
+		if err := act(d, s, req, p); err != nil {
+			return nil, err
 		}
+		reply := &wire.Reply{Jobs: []wire.Job{p.job.describe()}}
+		if !closed(s.Gone()) && req.Op != wire.OpInput { // whose caller reads no notices
+			reply.Notices = p.job.takeNotices()
+		}
+		return reply, nil
 	}
-	for _, j := range jobs {
+}
+
+func (d *daemon) listJobs(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	if req.Job != "" {
+		return onJob(func(*daemon, *wire.Stream, *wire.Request, *process) error { return nil })(d, s, req)
+	}
+	reply := &wire.Reply{}
+	for _, j := range d.processes.jobs() {
 		reply.Jobs = append(reply.Jobs, j.describe())
 	}
 	return reply, nil
 }
 
-func (j *job) act(s *wire.Stream, req *wire.Request) error {
-	switch req.Op {
-	case wire.OpInput:
-		return deliver(s, j.pipes, &j.typing, req.CloseStdin, "job "+j.id)
-	case wire.OpResize:
-		if req.Size != nil {
-			return j.pipes.resize(*req.Size)
-		}
-	case wire.OpKill:
-		j.stop(codeKilled)
-		fallthrough
-	case wire.OpWait:
-		select {
-		case <-j.over:
-		case <-s.Gone():
-		}
+func (d *daemon) waitForJob(s *wire.Stream, _ *wire.Request, p *process) error {
+	select {
+	case <-p.job.over:
+	case <-s.Gone():
 	}
 	return nil
 }
 
-// deliver writes a stream's bytes to the stdin of what is named. Whoever writes
-// there holds typing.
-func deliver(s *wire.Stream, p *pipes, typing *sync.Mutex, thenClose bool, name string) error {
-	typing.Lock()
-	defer typing.Unlock()
-	// A process that does not read must not hold the lock after the caller has left.
-	written, watched := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(watched)
-		select {
-		case <-s.Gone():
-			p.stdin.SetWriteDeadline(time.Unix(1, 0))
-		case <-written:
-		}
-	}()
-	_, err := s.Pipe().WriteTo(p.stdin)
-	if err == nil && thenClose {
-		p.endInput()
+func (d *daemon) killJob(s *wire.Stream, req *wire.Request, p *process) error {
+	p.job.stop(codeKilled)
+	return d.waitForJob(s, req, p)
+}
+
+func (d *daemon) signalJob(_ *wire.Stream, req *wire.Request, p *process) error {
+	if closed(p.job.ended) {
+		return wire.Failure(fs.ErrClosed, p.name+" has ended, so it takes no signal; kill it to end what it left running")
 	}
-	close(written)
-	<-watched
-	p.stdin.SetWriteDeadline(time.Time{})
-	if errors.Is(err, fs.ErrClosed) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.EIO) {
-		return wire.Failure(fs.ErrClosed, name+" takes no input: it has ended, or its stdin is closed")
+	d.parent.SignalGroup(p.Process, syscall.Signal(req.Signal))
+	return nil
+}
+
+func (d *daemon) readLog(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	p, err := d.processes.findJob(req.Job)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return nil, p.job.sendLog(s, req.Offset, req.Follow)
 }
 
 func (j *job) sendLog(s *wire.Stream, offset int64, follow bool) error {

@@ -95,10 +95,10 @@ func (d *daemon) resolve(path, dir string, user proc.User) string {
 func (e *execution) startShell(task shell.Task, user proc.User) error {
 	d, k := e.d, kind{task.State.Bash, task.State.Funcs, user}
 	e.before = task.State
-	vanish := func() {}
-	defer func() { vanish() }()
+	removePlaceholder := func() {}
+	defer func() { removePlaceholder() }()
 	var failure error
-	for range mostSpares + 3 {
+	for range maxSpares + 3 {
 		w, err := e.findWorker(k)
 		if errors.Is(err, syscall.EAGAIN) && d.makeRoom() {
 			continue
@@ -111,7 +111,7 @@ func (e *execution) startShell(task shell.Task, user proc.User) error {
 		}
 		answer, err := w.assign(task)
 		if answer == shell.Entered {
-			vanish()
+			removePlaceholder()
 			answer = w.proceed()
 		}
 		if answer == shell.Starting {
@@ -124,12 +124,12 @@ func (e *execution) startShell(task shell.Task, user proc.User) error {
 		if answer != shell.NoEntry {
 			continue
 		}
-		if e.cmd.Dir != "" || task.Ghost {
+		if e.cmd.Dir != "" || task.Placeholder {
 			return cannotEnter(string(e.dir), user)
 		}
-		task.Ghost = true
+		task.Placeholder = true
 		e.notify(fmt.Sprintf("the session's directory %s is gone or closed to its user; cd to another", e.before.Dir))
-		task.State.Dir, vanish = d.conjure(string(e.before.Dir))
+		task.State.Dir, removePlaceholder = d.makePlaceholder(string(e.before.Dir))
 		e.before.Dir = task.State.Dir
 	}
 	if failure == nil {
@@ -169,10 +169,10 @@ func cannotEnter(dir string, user proc.User) error {
 	return fmt.Errorf("cannot run in %s: %w; make the directory first, or name another", dir, err)
 }
 
-// conjure makes a directory for a shell to enter, which vanish then deletes.
-// That leaves the shell as a terminal is left whose directory has gone. It has
-// the same path if that can be made.
-func (d *daemon) conjure(dir string) (_ wire.Text, vanish func()) {
+// makePlaceholder makes a directory for a shell to enter in place of dir, which has
+// gone. Once the shell is in it, remove deletes it again, so the shell is like a
+// terminal whose directory was deleted. It has the path dir if that can be made.
+func (d *daemon) makePlaceholder(dir string) (_ wire.Text, remove func()) {
 	var missing []string
 	for p := dir; p != "/"; p = filepath.Dir(p) {
 		if _, err := os.Lstat(p); err == nil {

@@ -13,9 +13,9 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// mostBuffered is more than a pipe or a terminal can hold. It ends a flush
+// maxBuffered is more than a pipe or a terminal can hold. It ends a flush
 // that a background process would keep going.
-const mostBuffered = 1 << 20
+const maxBuffered = 1 << 20
 
 // output is where a command's bytes go. With nowhere set they are dropped, so
 // that its background processes never block or get SIGPIPE.
@@ -120,7 +120,7 @@ func (o *output) pump(kind wire.Kind, f *os.File, flushed func()) {
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			f.SetReadDeadline(time.Time{})
-			flushing = mostBuffered
+			flushing = maxBuffered
 		case err == nil && n > 0:
 			o.write(kind, buf[:n])
 			buffers.Put(buf)

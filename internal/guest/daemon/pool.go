@@ -11,16 +11,16 @@ import (
 const (
 	// With two, one is ready while the other is being replaced.
 	sparesOfAKind = 2
-	mostSpares    = 4
+	maxSpares     = 4
 )
 
 // A pool starts shells ahead of their commands, which takes the start of bash
 // and the loading of functions out of a command's time.
 type pool struct {
-	d      *daemon
-	serial atomic.Uint64
-	wanted chan kind
-	lounge lounge
+	d       *daemon
+	serial  atomic.Uint64
+	wanted  chan kind
+	resting restingShells
 
 	mu     sync.Mutex
 	spares []*worker // oldest first
@@ -65,7 +65,7 @@ func (p *pool) fill(k kind) {
 		}
 		p.mu.Lock()
 		p.spares = append(p.spares, w)
-		if len(p.spares) > mostSpares {
+		if len(p.spares) > maxSpares {
 			p.d.discard(p.spares[0])
 			p.spares = slices.Delete(p.spares, 0, 1)
 		}

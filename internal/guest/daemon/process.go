@@ -3,12 +3,11 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -16,179 +15,106 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// A host that was away when a process ended can still learn how, for a while.
+// How much is remembered of what has ended, so that a host that was away can learn how.
 const (
-	endingLife  = 30 * time.Second
-	mostEndings = 256
+	maxEndedJobs     = 100
+	maxEndedSpawned  = 256
+	spawnedRetention = 30 * time.Second
 )
 
-// A process is a program that runs apart from the sessions. Its output goes to
-// the streams that are attached at the time, and is otherwise dropped.
-//
-// It lasts until it has exited and its pipes have closed, so the output of what
-// it puts in the background is not lost. A signal, a timeout or having a
-// terminal releases it from waiting for the pipes.
+// A process is a program that outlives the request that started it, and that any host
+// can find again. Exactly one of job and spawned is set.
 type process struct {
 	*proc.Process
-	pipes    *pipes
-	host     *wire.Conn // that started it
-	tag      string
-	typing   sync.Mutex
-	timedOut atomic.Bool
+	pipes  *pipes
+	host   *wire.Conn // that started it
+	name   string     // as an error names it
+	typing sync.Mutex // held by whoever is writing to its stdin
 
-	releasing sync.Once
-	released  chan struct{}
-	ended     chan struct{} // closed once the output is all out, and ending is set
-	ending    wire.Reply
+	job *job
+	*spawned
 
-	mu        sync.Mutex
-	listeners []*wire.Stream // replaced under mu, never changed
-
-	// processTable.mu guards these.
-	note    []byte
-	endedAt time.Time
+	retiredAt time.Time // processTable.mu guards it
 }
 
+// A processAction is what a request does to the process that it names.
+type processAction func(*daemon, *wire.Stream, *wire.Request, *process) error
+
+// writeInput writes a stream's bytes to the stdin of a process.
+func (d *daemon) writeInput(s *wire.Stream, req *wire.Request, p *process) error {
+	p.typing.Lock()
+	defer p.typing.Unlock()
+	// A process that does not read must not hold the lock after the caller has left.
+	written, watched := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(watched)
+		select {
+		case <-s.Gone():
+			p.pipes.stdin.SetWriteDeadline(time.Unix(1, 0))
+		case <-written:
+		}
+	}()
+	_, err := s.Pipe().WriteTo(p.pipes.stdin)
+	if err == nil && req.CloseStdin {
+		p.pipes.endInput()
+	}
+	close(written)
+	<-watched
+	p.pipes.stdin.SetWriteDeadline(time.Time{})
+	if errors.Is(err, fs.ErrClosed) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.EIO) {
+		return wire.Failure(fs.ErrClosed, p.name+" takes no input: it has ended, or its stdin is closed")
+	}
+	return err
+}
+
+func (d *daemon) resize(_ *wire.Stream, req *wire.Request, p *process) error {
+	if req.Size == nil {
+		return nil
+	}
+	return p.pipes.resize(*req.Size)
+}
+
+// The processTable holds the jobs and the spawned processes.
 type processTable struct {
-	mu             sync.Mutex
-	running, ended []*process // oldest first
-}
-
-func (d *daemon) answerProcess(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
-	switch req.Op {
-	case wire.OpSpawn:
-		var p *process
-		err := d.change(s, func() (err error) {
-			p, err = d.spawn(req)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		p.host = s.Conn()
-		d.processes.add(p)
-		p.attach(s)
-		go d.superviseProcess(p, req.Spawn.Timeout)
-		return p.await(s), nil
-	case wire.OpProcesses:
-		return &wire.Reply{}, d.processes.send(s)
-	}
-	p, err := d.processes.find(req.PID, req.Tag, req.Op == wire.OpAttach)
-	if err != nil {
-		return nil, err
-	}
-	switch {
-	case req.Op == wire.OpAttach:
-		p.attach(s)
-		return p.await(s), nil
-	case req.Op == wire.OpFeed:
-		err = deliver(s, p.pipes, &p.typing, req.CloseStdin, fmt.Sprint("process ", p.PID))
-	case req.Op == wire.OpReshape && req.Size != nil:
-		err = p.pipes.resize(*req.Size)
-	case req.Op == wire.OpSignal:
-		d.parent.SignalGroup(p.Process, syscall.Signal(req.Signal))
-		p.release()
-		if syscall.Signal(req.Signal) == syscall.SIGKILL {
-			select {
-			case <-p.Exited:
-				d.processes.retire(p)
-			case <-s.Gone():
-			}
-		}
-	}
-	return &wire.Reply{}, err
-}
-
-func (p *process) release() { p.releasing.Do(func() { close(p.released) }) }
-
-func (p *process) describe() *wire.Process {
-	return &wire.Process{PID: p.PID, Tag: p.tag, Terminal: p.pipes.terminal}
-}
-
-// attach holds the lock so that a host which has the reply misses no output.
-func (p *process) attach(s *wire.Stream) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s.SendMessage(wire.Reply{Outcome: wire.Outcome{Process: p.describe()}})
-	p.listeners = append(slices.Clip(p.listeners), s)
-}
-
-func (p *process) await(s *wire.Stream) (ending *wire.Reply) {
-	select {
-	case <-p.ended:
-		ending = &p.ending
-	case <-s.Gone():
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.listeners = slices.DeleteFunc(slices.Clone(p.listeners), func(l *wire.Stream) bool { return l == s })
-	return ending
-}
-
-func (p *process) broadcast(kind wire.Kind, data []byte) {
-	p.mu.Lock()
-	listeners := p.listeners
-	p.mu.Unlock()
-	for _, s := range listeners {
-		s.Send(kind, data)
-	}
-}
-
-func (d *daemon) superviseProcess(p *process, timeout time.Duration) {
-	out := &output{tap: p.broadcast}
-	files := map[wire.Kind]*os.File{wire.Data: p.pipes.stdout, wire.Stderr: p.pipes.stderr}
-	if p.pipes.terminal {
-		delete(files, wire.Stderr)
-		p.release()
-	}
-	var flushed sync.WaitGroup
-	var open atomic.Int32
-	open.Store(int32(len(files)))
-	flushed.Add(len(files))
-	for kind, f := range files {
-		go func() {
-			if out.pump(kind, f, sync.OnceFunc(flushed.Done)); open.Add(-1) == 0 {
-				p.release()
-			}
-		}()
-	}
-	if timeout > 0 {
-		defer d.parent.AfterFunc(timeout, func() {
-			p.timedOut.Store(true)
-			// What a command that has exited left running was meant to stay.
-			if p.Alive() {
-				d.parent.SignalGroup(p.Process, syscall.SIGKILL)
-			}
-			p.release()
-		})()
-	}
-	<-p.Exited
-	<-p.released
-	d.processes.retire(p)
-	for _, f := range files {
-		f.SetReadDeadline(time.Unix(1, 0))
-	}
-	flushed.Wait()
-	if !p.pipes.terminal {
-		p.pipes.stdin.Close()
-	}
-	p.ending.Ending = &wire.Ending{Code: p.Status.ExitStatus(), TimedOut: p.timedOut.Load()}
-	if p.Status.Signaled() {
-		p.ending.Ending.Signal = p.Status.Signal().String()
-	}
-	if p.Code() == 128+int(syscall.SIGKILL) { // perhaps for want of memory
-		d.noticeKills()
-		d.mu.Lock()
-		p.ending.Notices, d.notices = d.notices, nil
-		d.mu.Unlock()
-	}
-	close(p.ended)
+	mu      sync.Mutex
+	running []*process // in the order in which they started
+	ended   []*process // in the order in which they ended
 }
 
 func (t *processTable) add(p *process) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.running = append(t.running, p)
+}
+
+// retire records that p has ended, and forgets the oldest of those that have.
+func (t *processTable) retire(p *process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	i := slices.Index(t.running, p)
+	if i < 0 {
+		return
+	}
+	p.retiredAt = time.Now()
+	if p.spawned != nil {
+		p.config = nil
+	}
+	t.running, t.ended = slices.Delete(t.running, i, i+1), append(t.ended, p)
+	jobs, others := 0, 0
+	for i, old := range slices.Backward(t.ended) {
+		if old.job != nil {
+			jobs++
+		} else {
+			others++
+		}
+		switch {
+		case old.job != nil && jobs > maxEndedJobs:
+			old.job.log.close()
+			t.ended = slices.Delete(t.ended, i, i+1)
+		case old.job == nil && (others > maxEndedSpawned || time.Since(old.retiredAt) > spawnedRetention):
+			t.ended = slices.Delete(t.ended, i, i+1)
+		}
+	}
 }
 
 // hosts says which host started each process that runs.
@@ -202,27 +128,34 @@ func (t *processTable) hosts() map[proc.Mark]*wire.Conn {
 	return hosts
 }
 
-func (t *processTable) retire(p *process) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if i := slices.Index(t.running, p); i >= 0 {
-		p.endedAt, p.note = time.Now(), nil
-		t.running, t.ended = slices.Delete(t.running, i, i+1), append(t.ended, p)
-	}
-	for len(t.ended) > mostEndings || len(t.ended) > 0 && time.Since(t.ended[0].endedAt) > endingLife {
-		t.ended = slices.Delete(t.ended, 0, 1)
-	}
-}
-
-// find picks the newest process with the pid or, if that is 0, the tag.
-func (t *processTable) find(pid int, tag string, endedToo bool) (*process, error) {
+// find returns the newest process that matches, or nil.
+func (t *processTable) find(matches func(*process) bool) *process {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range slices.Backward(slices.Concat(t.ended, t.running)) {
-		listed := p.endedAt.IsZero() || endedToo && time.Since(p.endedAt) < endingLife
-		if listed && (p.PID == pid || pid == 0 && tag != "" && p.tag == tag) {
-			return p, nil
+		if matches(p) {
+			return p
 		}
+	}
+	return nil
+}
+
+func (t *processTable) findJob(id string) (*process, error) {
+	if p := t.find(func(p *process) bool { return p.job != nil && p.job.id == id }); p != nil {
+		return p, nil
+	}
+	return nil, wire.Failure(fs.ErrNotExist,
+		fmt.Sprintf("there is no job %q; list the jobs to see their ids (they end when the sandbox stops)", id))
+}
+
+// findSpawned picks a process by its pid or, if that is 0, by its tag.
+func (t *processTable) findSpawned(pid int, tag string, endedToo bool) (*process, error) {
+	p := t.find(func(p *process) bool {
+		listed := p.retiredAt.IsZero() || endedToo && time.Since(p.retiredAt) < spawnedRetention
+		return p.spawned != nil && listed && (p.PID == pid || pid == 0 && tag != "" && p.tag == tag)
+	})
+	if p != nil {
+		return p, nil
 	}
 	name := fmt.Sprint("pid ", pid)
 	if pid == 0 {
@@ -231,18 +164,29 @@ func (t *processTable) find(pid int, tag string, endedToo bool) (*process, error
 	return nil, wire.Failure(fs.ErrNotExist, fmt.Sprintf("process with %s not found; list the commands to see which still run", name))
 }
 
-func (t *processTable) send(s *wire.Stream) error {
+// jobs lists the jobs, oldest first.
+func (t *processTable) jobs() (jobs []*job) {
 	t.mu.Lock()
-	all := make([]*wire.Process, len(t.running))
-	for i, p := range t.running {
-		all[i] = p.describe()
-		all[i].Note = p.note
-	}
-	t.mu.Unlock()
-	for _, p := range all {
-		if err := s.SendMessage(wire.Reply{Outcome: wire.Outcome{Process: p}}); err != nil {
-			return err
+	defer t.mu.Unlock()
+	for _, p := range slices.Concat(t.ended, t.running) {
+		if p.job != nil {
+			jobs = append(jobs, p.job)
 		}
 	}
-	return nil
+	slices.SortFunc(jobs, func(a, b *job) int { return a.started.Compare(b.started) })
+	return jobs
+}
+
+// describeSpawned lists the spawned processes that run, oldest first.
+func (t *processTable) describeSpawned() (all []*wire.Process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.running {
+		if p.spawned != nil {
+			described := p.describe()
+			described.Note = p.config
+			all = append(all, described)
+		}
+	}
+	return all
 }

@@ -16,8 +16,8 @@ import (
 const (
 	// savedDir is on disk, where output does not count against the memory limit.
 	savedDir = wire.VarDir + "/output"
-	// mostSaved bounds one file, and also all the earlier ones together.
-	mostSaved = 256 << 20
+	// maxSaved bounds one file, and also all the earlier ones together.
+	maxSaved = 256 << 20
 )
 
 // A saver keeps a command's output in a file, once there is enough of it.
@@ -49,8 +49,8 @@ func (s *saver) write(p []byte) {
 	if s.err == nil {
 		_, s.err = s.file.Write(p)
 	}
-	if s.err == nil && s.size >= mostSaved {
-		s.err = fmt.Errorf("the limit is %d MiB", mostSaved>>20)
+	if s.err == nil && s.size >= maxSaved {
+		s.err = fmt.Errorf("the limit is %d MiB", maxSaved>>20)
 	}
 }
 
@@ -72,7 +72,7 @@ func pruneSaved() {
 	var total int64
 	for _, entry := range slices.Backward(entries) {
 		if info, err := entry.Info(); err == nil {
-			if total += info.Size(); total > mostSaved {
+			if total += info.Size(); total > maxSaved {
 				os.Remove(filepath.Join(savedDir, entry.Name()))
 			}
 		}

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"errors"
+	"io/fs"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -39,6 +42,24 @@ func TestANameCannotForgeALineOfANoticeOrAnError(t *testing.T) {
 			if !strings.Contains(text, `/tmp/a\nhutch: forged\u009b`) {
 				t.Errorf("the name is not escaped in %q", text)
 			}
+		}
+	})
+}
+
+func TestAJobGetsItsSignal(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e testenv.Engine) {
+		w, ctx := open(t, e, nil), t.Context()
+		job := w.start(t, hutch.Command{Script: "trap 'exit 7' TERM; touch /tmp/trapped; while :; do sleep 0.1; done"})
+		w.until(t, "test -e /tmp/trapped")
+		if err := job.Signal(ctx, nil); !errors.Is(err, fs.ErrInvalid) {
+			t.Errorf("no signal gave %v", err)
+		}
+		must(t, job.Signal(ctx, syscall.SIGTERM))
+		if info, err := job.Wait(ctx); err != nil || info.ExitCode != 7 {
+			t.Errorf("it ended as %+v, %v", info, err)
+		}
+		if err := job.Signal(ctx, syscall.SIGTERM); !errors.Is(err, fs.ErrClosed) {
+			t.Errorf("after its end the error is %v", err)
 		}
 	})
 }

@@ -81,8 +81,8 @@ func (p *Process) Describe(user User) (string, error) {
 	return text, err
 }
 
-// mostToCheck is as many processes as can be looked at in the time that a new shell takes.
-const mostToCheck = 64
+// maxToCheck is as many processes as can be looked at in the time that a new shell takes.
+const maxToCheck = 64
 
 var self = syscall.Getpid()
 
@@ -94,7 +94,7 @@ func (p *Parent) Alone(root *Process) bool {
 		pid, err := strconv.Atoi(name)
 		return err != nil || pid == self || p.started(pid)
 	})
-	if err != nil || len(names) > mostToCheck {
+	if err != nil || len(names) > maxToCheck {
 		return false
 	}
 	for _, name := range names {

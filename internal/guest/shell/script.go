@@ -31,7 +31,7 @@ const exitHook = `{ __hutch_save trap && \builtin :; } >/dev/null 2>&1; `
 const (
 	Starting = 's' // the command is next, so it must not be tried again
 	NoEntry  = 'n' // the directory cannot be entered, and the shell exits
-	Entered  = 'e' // the shell is in a Task's Ghost directory, and waits for a line
+	Entered  = 'e' // the shell is in a Task's Placeholder directory, and waits for a line
 )
 
 // Files are the paths of one shell's files. They need no quoting.
@@ -98,9 +98,9 @@ type Task struct {
 	Status int  // what $? starts as
 	Stdin  bool // otherwise stdin is the null device
 	Merge  bool // stderr is stdout
-	// Ghost makes the shell pause once it is in its directory, so that the
-	// directory can be deleted under it.
-	Ghost bool
+	// Placeholder says that the directory stands for one that has gone. The shell
+	// pauses once it is in it, so that the directory can be deleted under it.
+	Placeholder bool
 	// Fresh says that State has never been through a shell, whose own
 	// defaults therefore stay.
 	Fresh bool
@@ -117,7 +117,7 @@ func (t Task) Code() string {
 	line := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
 	line("__hutch=%s", Quote(t.Script))
 	line("%scd -- %s 2>/dev/null || { %[1]sprintf %[3]c >&3; %[1]sexit; }", builtin, Quote(string(t.State.Dir)), NoEntry)
-	if t.Ghost {
+	if t.Placeholder {
 		line("%sprintf %c >&3; %[1]sread -r __hutch_line <&3", builtin, Entered)
 	}
 	line("%sprintf %c >&3 || %[1]sexit", builtin, Starting)

@@ -143,8 +143,8 @@ func (c *Conn) OpenContext(ctx context.Context, req Request) (*Stream, error) {
 func (c *Conn) open(ctx context.Context, kind Kind, payload []byte) (*Stream, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	most, _ := c.side.limits()
-	for c.err == nil && c.count[c.side] >= most {
+	limit, _ := c.side.limits()
+	for c.err == nil && c.count[c.side] >= limit {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -258,7 +258,7 @@ func (c *Conn) deliver(id uint32, f frame) error {
 		if opener == c.side || id <= c.last[opener] {
 			return nil // a stream that we have closed
 		}
-		if most, _ := opener.limits(); c.count[opener] >= most {
+		if limit, _ := opener.limits(); c.count[opener] >= limit {
 			return errors.New("the peer opened too many streams")
 		}
 		s = c.addLocked(id)

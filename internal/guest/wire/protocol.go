@@ -1,5 +1,5 @@
 // Package wire is the protocol between hutch and its guest. This file is the
-// specification, with stateless.go for the exchanges that use no session.
+// specification, with stateless.go for the exchanges that exist for E2B.
 //
 // # Frames
 //
@@ -170,6 +170,8 @@ const (
 	OpKill   Op = "kill"   // replies once all of the job's processes are gone
 	OpInput  Op = "input"  // takes Data and End, and then replies
 	OpResize Op = "resize" // takes Size
+	// OpSignalJob sends Signal, as Linux numbers it, to the job's process group.
+	OpSignalJob Op = "signal"
 
 	OpRead   Op = "read"  // replies, then Data and End
 	OpWrite  Op = "write" // takes Data and End, and then replies
@@ -179,6 +181,8 @@ const (
 	OpRemove Op = "remove"
 	OpPack   Op = "pack"   // sends a tar archive as Data, and End
 	OpUnpack Op = "unpack" // takes a tar archive as Data and End, and then replies
+	// OpMkdirAll makes the directory Path and its parents, unless they exist.
+	OpMkdirAll Op = "mkdir"
 	// OpCopy copies what is in the directory Path into the directory To, exactly,
 	// and then replies. It needs System. Closing the stream stops it, as it does OpUnpack.
 	// Both put what they could not keep in the Reply's Notices; OpPack sends Notice frames.

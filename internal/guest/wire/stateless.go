@@ -5,8 +5,10 @@ import (
 	"time"
 )
 
-// The exchanges here pass the sessions by. Each names its own [Caller], and
-// what it leaves behind is kept by the guest, for any host to find.
+// The exchanges here exist for E2B's API, which hutch serve offers, and follow its
+// rules where they differ from those of their twins in protocol.go. They use no
+// session. Each names its own [Caller], and what it leaves behind is kept by the
+// guest, for any host to find.
 const (
 	// OpSpawn starts Spawn, and then goes on as OpAttach.
 	OpSpawn Op = "process.spawn"

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"io/fs"
+	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode"
@@ -23,6 +25,13 @@ func (t *Text) UnmarshalText(b []byte) error {
 	b, err := base64.StdEncoding.AppendDecode(nil, b)
 	*t = Text(b)
 	return err
+}
+
+// SignalNumber returns the number in Linux of one of this system's signals. It reports
+// false for a signal that not every Unix has.
+func SignalNumber(sig os.Signal) (int, bool) {
+	number := slices.Index(linuxSignals[:], sig)
+	return number, number > 0
 }
 
 // Error is a failure that keeps its category across the wire.

@@ -1,6 +1,7 @@
 //go:build linux
 
-package daemon
+// Package watch collects the changes under a directory, with inotify.
+package watch
 
 import (
 	"bytes"
@@ -15,12 +16,13 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/files"
 	"github.com/hutch-sandbox/hutch/internal/guest/proc"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// mostEvents is how many events wait for a host that is slow to take them.
-const mostEvents = 1 << 15
+// maxEvents is how many events wait for a host that is slow to take them.
+const maxEvents = 1 << 15
 
 var errOverflow = errors.New("changes came faster than they were read, and some were missed; watch the directory again")
 
@@ -32,8 +34,8 @@ const (
 	watched = created | renamed | removed | syscall.IN_MODIFY | syscall.IN_ATTRIB
 )
 
-// A watcher collects the changes under a directory, until its file is closed.
-type watcher struct {
+// A Watcher collects the changes under a directory, until it is closed.
+type Watcher struct {
 	file                *os.File
 	root                string
 	recursive, describe bool
@@ -45,7 +47,9 @@ type watcher struct {
 	failure error
 }
 
-func newWatcher(user proc.User, root string, recursive, describe bool) (*watcher, error) {
+// New watches root, and with recursive the directories under it. With describe,
+// events carry an Entry. The watches count against the limits of user.
+func New(user proc.User, root string, recursive, describe bool) (*Watcher, error) {
 	var fd int
 	// The kernel charges the watches to whoever makes this call.
 	err := proc.As(user, func() (err error) {
@@ -55,7 +59,7 @@ func newWatcher(user proc.User, root string, recursive, describe bool) (*watcher
 	if err != nil {
 		return nil, fmt.Errorf("cannot watch %s: %v; stop another watcher, or raise fs.inotify.max_user_instances on the host", root, err)
 	}
-	w := &watcher{
+	w := &Watcher{
 		file: os.NewFile(uintptr(fd), "inotify"), root: root, recursive: recursive, describe: describe,
 		dirs: map[int32]string{}, news: make(chan struct{}, 1),
 	}
@@ -70,8 +74,29 @@ func newWatcher(user proc.User, root string, recursive, describe bool) (*watcher
 	return w, nil
 }
 
+// Close stops the watching.
+func (w *Watcher) Close() { w.file.Close() }
+
+// News receives a value when Take may have something to return.
+func (w *Watcher) News() <-chan struct{} { return w.news }
+
+// Take returns the events since the last call. A failure comes once they are all out.
+func (w *Watcher) Take() ([]wire.Event, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	events := w.events
+	w.events = nil
+	if len(events) == 0 {
+		return nil, w.failure
+	}
+	if w.failure != nil {
+		w.announce()
+	}
+	return events, nil
+}
+
 // add watches a directory. If it is new, what got into it first is reported.
-func (w *watcher) add(dir string, isNew bool) error {
+func (w *Watcher) add(dir string, isNew bool) error {
 	path := filepath.Join(w.root, dir)
 	mask := uint32(watched | syscall.IN_ONLYDIR)
 	if dir != "." {
@@ -109,7 +134,7 @@ func (w *watcher) add(dir string, isNew bool) error {
 }
 
 // drop stops watching a directory that has been moved, and those under it.
-func (w *watcher) drop(moved string) {
+func (w *Watcher) drop(moved string) {
 	raw, _ := w.file.SyscallConn()
 	for wd, dir := range w.dirs {
 		if strings.HasPrefix(dir+"/", moved+"/") {
@@ -119,7 +144,7 @@ func (w *watcher) drop(moved string) {
 	}
 }
 
-func (w *watcher) read() error {
+func (w *Watcher) read() error {
 	buf := make([]byte, 8<<10)
 	for {
 		n, err := w.file.Read(buf)
@@ -136,7 +161,7 @@ func (w *watcher) read() error {
 	}
 }
 
-func (w *watcher) handle(wd int32, mask uint32, name string) error {
+func (w *Watcher) handle(wd int32, mask uint32, name string) error {
 	dir, known := w.dirs[wd]
 	switch {
 	case mask&syscall.IN_Q_OVERFLOW != 0:
@@ -159,7 +184,7 @@ func (w *watcher) handle(wd int32, mask uint32, name string) error {
 	return nil
 }
 
-func (w *watcher) report(name string, mask uint32) {
+func (w *Watcher) report(name string, mask uint32) {
 	event := wire.Event{Name: wire.Text(name)}
 	switch {
 	case mask&created != 0:
@@ -176,7 +201,7 @@ func (w *watcher) report(name string, mask uint32) {
 		return
 	}
 	if w.describe && mask&(renamed|removed) == 0 {
-		if entry, err := describeEntry(filepath.Join(w.root, name), proc.ReadAccounts()); err == nil {
+		if entry, err := files.Describe(filepath.Join(w.root, name), proc.ReadAccounts()); err == nil {
 			event.Entry = &entry
 		}
 	}
@@ -188,7 +213,7 @@ func (w *watcher) report(name string, mask uint32) {
 	case w.failure != nil:
 	case last >= 0 && w.events[last].Name == event.Name && w.events[last].Change == event.Change:
 		w.events[last] = event // as the kernel merges those that nobody has read
-	case len(w.events) == mostEvents:
+	case len(w.events) == maxEvents:
 		w.failure = errOverflow
 		w.file.Close()
 	default:
@@ -196,14 +221,14 @@ func (w *watcher) report(name string, mask uint32) {
 	}
 }
 
-func (w *watcher) fail(err error) {
+func (w *Watcher) fail(err error) {
 	defer w.announce()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failure = cmp.Or(w.failure, err)
 }
 
-func (w *watcher) announce() {
+func (w *Watcher) announce() {
 	select {
 	case w.news <- struct{}{}:
 	default:

@@ -1,10 +1,11 @@
 //go:build linux
 
-package daemon
+package network
 
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -22,29 +23,34 @@ import (
 // host a client meant whatever it speaks.
 
 const (
-	mostNames      = 256
-	mostPorts      = 32
-	mostDNSQueries = 64
+	maxNames      = 256
+	maxPorts      = 32
+	maxDNSQueries = 64
 )
 
 type resolver struct {
 	mu     sync.Mutex
-	names  []*standIn // least recently asked for first
+	names  []*alias // least recently asked for first
 	serial int
 	taken  []int // ports that a server of the agent's was found to have
 }
 
-type standIn struct {
+// An alias is the loopback address that stands for a name.
+type alias struct {
 	name      string
 	addr      netip.Addr
 	listeners map[int]io.Closer
 }
 
-func (g gateway) serveDNS(conn *net.UDPConn) {
-	slots := make(chan struct{}, mostDNSQueries)
+// ServeDNS answers look-ups until conn is closed.
+func (g *Gateway) ServeDNS(conn *net.UDPConn) {
+	slots := make(chan struct{}, maxDNSQueries)
 	for {
 		packet := make([]byte, 512)
 		n, client, err := conn.ReadFromUDPAddrPort(packet)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
 		q, ok := parseQuery(packet[:max(n, 0)])
 		if err != nil || !ok {
 			continue
@@ -54,15 +60,15 @@ func (g gateway) serveDNS(conn *net.UDPConn) {
 			defer func() { <-slots }()
 			var addr netip.Addr
 			if q.wantsIPv4 {
-				addr = g.standIn(q.name)
+				addr = g.addressOf(q.name)
 			}
 			conn.WriteToUDPAddrPort(q.answer(addr), client)
 		}()
 	}
 }
 
-// standIn returns the address for a name, and listens on it.
-func (g gateway) standIn(name string) netip.Addr {
+// addressOf returns the address for a name, and listens on it.
+func (g *Gateway) addressOf(name string) netip.Addr {
 	// With no network, the engine leaves the container's own name out of /etc/hosts.
 	if own, _ := os.Hostname(); strings.EqualFold(name, own) || strings.HasSuffix("."+name, ".localhost") {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -81,32 +87,33 @@ func (g gateway) standIn(name string) netip.Addr {
 			in.listeners[port] = l
 		} else if errors.Is(err, syscall.EADDRINUSE) && !slices.Contains(r.taken, port) {
 			r.taken = append(r.taken, port)
-			g.notify("a server in the sandbox has port %d on all addresses, so programs that ignore HTTPS_PROXY reach it in place of other hosts; bind it to 127.0.0.1", port)
+			g.guest.Notify(fmt.Sprintf("a server in the sandbox has port %d on all addresses, so programs that ignore HTTPS_PROXY "+
+				"reach it in place of other hosts; bind it to 127.0.0.1", port))
 		}
 	}
 	return in.addr
 }
 
 // portsFor asks the host on which ports to accept the clients of a name.
-func (g gateway) portsFor(name string) []int {
-	if s, err := g.askHost(wire.Request{Op: wire.OpPorts, Host: name}, nil); err == nil {
+func (g *Gateway) portsFor(name string) []int {
+	if s, err := g.guest.OpenStream(wire.Request{Op: wire.OpPorts, Host: name}, nil); err == nil {
 		defer s.Close()
 		if reply, err := s.RecvReply(nil); err == nil {
-			return reply.Ports[:min(len(reply.Ports), mostPorts)]
+			return reply.Ports[:min(len(reply.Ports), maxPorts)]
 		}
 	}
 	return []int{80, 443}
 }
 
-func (r *resolver) findLocked(name string) *standIn {
-	var in *standIn
-	if i := slices.IndexFunc(r.names, func(s *standIn) bool { return s.name == name }); i >= 0 {
+func (r *resolver) findLocked(name string) *alias {
+	var in *alias
+	if i := slices.IndexFunc(r.names, func(s *alias) bool { return s.name == name }); i >= 0 {
 		in = r.names[i]
 		r.names = slices.Delete(r.names, i, i+1)
 	} else {
-		in = &standIn{name, r.freeAddrLocked(), map[int]io.Closer{}}
+		in = &alias{name, r.freeAddrLocked(), map[int]io.Closer{}}
 	}
-	if r.names = append(r.names, in); len(r.names) > mostNames {
+	if r.names = append(r.names, in); len(r.names) > maxNames {
 		for _, l := range r.names[0].listeners {
 			l.Close()
 		}
@@ -121,7 +128,7 @@ func (r *resolver) freeAddrLocked() netip.Addr {
 	for {
 		addr := netip.AddrFrom4([4]byte{127, 77, byte(r.serial / 250), byte(r.serial%250 + 1)})
 		r.serial = (r.serial + 1) % (250 * 256)
-		if !slices.ContainsFunc(r.names, func(s *standIn) bool { return s.addr == addr }) {
+		if !slices.ContainsFunc(r.names, func(s *alias) bool { return s.addr == addr }) {
 			return addr
 		}
 	}

@@ -17,23 +17,23 @@ import (
 )
 
 const (
-	mostResting = 4
-	nudgeWait   = time.Second
+	maxResting   = 4
+	continueWait = time.Second
 )
 
-// A lounge holds the shells that wait for another command of their session. A
-// shell gets in only if it looks, in all that the session does not keep, like
+// restingShells are the shells that wait for another command of their session. A
+// shell may rest only if it looks, in all that the session does not keep, like
 // one that has run ":". Any doubt costs no more than the start of a new shell.
-type lounge struct {
-	mu      sync.Mutex
-	resting []*execution // the last command of each shell, oldest first
-	user    *proc.User   // whom clean is for
-	clean   string       // the traces of ":", once they are known
+type restingShells struct {
+	mu     sync.Mutex
+	shells []*execution // the last command of each shell, oldest first
+	user   *proc.User   // whom clean is for
+	clean  string       // the fingerprint of ":", once it is known
 }
 
-// traces is all that can be seen of a resting shell, other than the session's
+// fingerprint is all that can be seen of a resting shell, other than the session's
 // state, with its own names taken out.
-func (w *worker) traces(residue string) string {
+func (w *worker) fingerprint(residue string) string {
 	seen, err := w.process.Describe(w.user)
 	if err != nil || residue == "" {
 		return ""
@@ -52,26 +52,26 @@ func pipeName(f *os.File) string {
 	return fmt.Sprintf("pipe:[%d]", info.Sys().(*syscall.Stat_t).Ino)
 }
 
-// cleanTraces returns the traces of ":", or "" until they have been learnt.
-func (d *daemon) cleanTraces(user proc.User) string {
-	l := &d.pool.lounge
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.user == nil || !l.user.Equal(user) {
-		l.user, l.clean = &user, ""
+// cleanFingerprint returns the fingerprint of ":", or "" until it has been learnt.
+func (d *daemon) cleanFingerprint(user proc.User) string {
+	r := &d.pool.resting
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.user == nil || !r.user.Equal(user) {
+		r.user, r.clean = &user, ""
 		go func() {
-			clean := d.learnTraces(user)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			if l.user == &user {
-				l.clean = clean
+			clean := d.learnFingerprint(user)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if r.user == &user {
+				r.clean = clean
 			}
 		}()
 	}
-	return l.clean
+	return r.clean
 }
 
-func (d *daemon) learnTraces(user proc.User) string {
+func (d *daemon) learnFingerprint(user proc.User) string {
 	e := d.newExecution(&wire.Command{})
 	if e.startShell(shell.Task{State: shell.New(true, "/"), Script: ":"}, user) != nil {
 		return ""
@@ -81,7 +81,7 @@ func (d *daemon) learnTraces(user proc.User) string {
 		return ""
 	}
 	e.readReport()
-	return e.worker.traces(e.residue)
+	return e.worker.fingerprint(e.residue)
 }
 
 // plain reports whether a command has the streams and the user that a resting shell has.
@@ -93,40 +93,40 @@ func (e *execution) mayRest() bool {
 	if !plain(e.cmd) || e.after == nil || d.gauge.Below(roomToEnter) {
 		return false
 	}
-	clean := d.cleanTraces(w.user)
+	clean := d.cleanFingerprint(w.user)
 	if w.merged {
 		clean = strings.ReplaceAll(clean, "<stderr>", "<stdout>")
 	}
-	return clean != "" && w.traces(e.residue) == clean && d.parent.Alone(w.process)
+	return clean != "" && w.fingerprint(e.residue) == clean && d.parent.Alone(w.process)
 }
 
-// rest puts the execution's shell in the lounge.
+// rest keeps the execution's shell for the next command of its session.
 func (e *execution) rest() {
-	d, l := e.d, &e.d.pool.lounge
+	d, r := e.d, &e.d.pool.resting
 	e.stopping.Lock()
 	e.handedOn = true
 	e.stopping.Unlock()
 	e.worker.task.Truncate(0) // the report holds the forwarded variables
 	d.claim(e.process.Mark, true)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.resting = append(l.resting, e); len(l.resting) > mostResting {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.shells = append(r.shells, e); len(r.shells) > maxResting {
 		go func(oldest *execution) {
 			<-oldest.ended
 			d.discard(oldest.worker)
-		}(l.resting[0])
-		l.resting = slices.Delete(l.resting, 0, 1)
+		}(r.shells[0])
+		r.shells = slices.Delete(r.shells, 0, 1)
 	}
 }
 
 // take returns the session's latest command whose shell rests and whose output
 // is all out, or nil.
-func (l *lounge) take(s *session, merged bool) *execution {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for i, e := range slices.Backward(l.resting) {
+func (r *restingShells) take(s *session, merged bool) *execution {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, e := range slices.Backward(r.shells) {
 		if e.session == s && e.worker.merged == merged && closed(e.ended) {
-			l.resting = slices.Delete(l.resting, i, i+1)
+			r.shells = slices.Delete(r.shells, i, i+1)
 			return e
 		}
 	}
@@ -148,7 +148,7 @@ func (e *execution) resume(task shell.Task, user proc.User) bool {
 	if !plain(e.cmd) {
 		return false
 	}
-	last := e.d.pool.lounge.take(e.session, task.Merge)
+	last := e.d.pool.resting.take(e.session, task.Merge)
 	if last == nil {
 		return false
 	}
@@ -172,7 +172,7 @@ func (d *daemon) wake(w *worker) bool {
 	fmt.Fprintln(w.wake, w.turn)
 	answered := make(chan struct{})
 	defer close(answered)
-	defer time.AfterFunc(nudgeWait, func() {
+	defer time.AfterFunc(continueWait, func() {
 		d.parent.SignalGroup(w.process, syscall.SIGCONT) // a command may have stopped it
 		select {
 		case <-answered:

@@ -1,6 +1,6 @@
 //go:build linux
 
-package daemon
+package network
 
 import (
 	"bytes"
@@ -126,13 +126,13 @@ func TestANameInUseKeepsItsAddressToItself(t *testing.T) {
 	var r resolver
 	kept, listener := r.findLocked("kept.test"), &closeFlag{}
 	r.findLocked("dropped.test").listeners = map[int]io.Closer{80: listener}
-	r.serial = 250*256 - mostNames // about to come round
-	for i := range 2 * mostNames {
+	r.serial = 250*256 - maxNames // about to come round
+	for i := range 2 * maxNames {
 		if r.findLocked(fmt.Sprint(i)).addr == kept.addr || r.findLocked("kept.test") != kept {
 			t.Fatalf("name %d took the address of one in use", i)
 		}
 	}
-	if len(r.names) != mostNames || !listener.closed {
+	if len(r.names) != maxNames || !listener.closed {
 		t.Errorf("%d names are kept, and the oldest was closed: %t", len(r.names), listener.closed)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/network"
 	"github.com/hutch-sandbox/hutch/internal/guest/proc"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
@@ -79,21 +80,8 @@ func (d *daemon) listen() (*net.UnixListener, error) {
 		l.Close()
 		return nil, err
 	}
-	go acceptAll(l.AcceptUnix, d.serveHost)
+	go network.AcceptAll(l.AcceptUnix, d.serveHost)
 	return l, nil
-}
-
-func acceptAll[C net.Conn](accept func() (C, error), serve func(C)) {
-	for {
-		conn, err := accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of descriptors or memory
-			continue
-		}
-		go serve(conn)
-	}
 }
 
 func (d *daemon) serveHost(bridge *net.UnixConn) {
@@ -119,7 +107,7 @@ func (d *daemon) serveHost(bridge *net.UnixConn) {
 	d.mu.Lock()
 	delete(d.hosts, conn)
 	d.lastHost = time.Now()
-	d.exits = slices.DeleteFunc(d.exits, func(c *wire.Conn) bool { return c == conn })
+	d.egress = slices.DeleteFunc(d.egress, func(c *wire.Conn) bool { return c == conn })
 }
 
 // visitedLocked reports whether any host has come.

@@ -24,9 +24,9 @@ const (
 	roomToEnter = 16
 )
 
-// watch does the housekeeping until it is time to stop, and says whether that
+// keepHouse does the housekeeping until it is time to stop, and says whether that
 // is for being idle.
-func (d *daemon) watch(door *net.UnixListener, stop <-chan os.Signal) (idle bool) {
+func (d *daemon) keepHouse(listener *net.UnixListener, stop <-chan os.Signal) (idle bool) {
 	started := time.Now()
 	var trimmed time.Time
 	for ticker := time.NewTicker(tick); ; {
@@ -38,8 +38,8 @@ func (d *daemon) watch(door *net.UnixListener, stop <-chan os.Signal) (idle bool
 		d.keepReserve()
 		if _, err := os.Lstat(socket); err != nil { // the agent has deleted it
 			if l, err := d.listen(); err == nil {
-				door.Close()
-				door = l
+				listener.Close()
+				listener = l
 			}
 		}
 		if os.Remove(wire.Knock) == nil && d.gauge.Below(roomToEnter) && d.changes.TryEnter() {
