@@ -146,6 +146,18 @@ func TestDuringAFreeze(t *testing.T) {
 			w.until(t, "grep -q 'still here' /tmp/typed")
 		})
 
+		t.Run("a job that forks lives through it", func(t *testing.T) {
+			job := w.start(t, hutch.Command{Script: `while :; do sh -c 'sleep 0.01; :'; done`})
+			defer job.Kill(t.Context())
+			for range 10 {
+				time.Sleep(50 * time.Millisecond)
+				finish(t, h.freeze(t))
+			}
+			if info, err := job.Info(t.Context()); err != nil || !info.Running {
+				t.Errorf("it is %+v, %v", info, err)
+			}
+		})
+
 		t.Run("a process that cannot stop is named, and the rest go on", func(t *testing.T) {
 			if e.Runtime != "" {
 				t.Skip("gVisor's posix_spawn is not known to hold its caller")

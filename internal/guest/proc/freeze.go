@@ -19,6 +19,14 @@ import (
 // shell or tmux would react to a child that stops. So a process gets SIGSTOP only
 // once its parent has stopped, and gets SIGCONT before its parent does.
 
+// gVisor sends SIGHUP to a whole process group if one member is reaped while another
+// is stopped, which Linux does only as the group becomes orphaned. So there a group is
+// stopped, and continued, by one signal.
+var inGVisor = sync.OnceValue(func() bool {
+	version := readWhole("/proc/version")
+	return strings.Contains(version, "gvisor") || strings.Contains(version, "Sun Jan 10 15:06:54 PST 2016")
+})
+
 // stopWait is how long the processes have to stop.
 const stopWait = 10 * time.Second
 
@@ -26,7 +34,7 @@ const stopWait = 10 * time.Second
 type freezer struct {
 	mu      sync.Mutex
 	holders int
-	stopped []Entry // the processes that were sent SIGSTOP, parents first
+	stopped []Entry // what was sent SIGSTOP, parents first; a negative PID is a group, as for kill
 }
 
 // Freeze stops every process of the container but the guest's own, and returns
@@ -73,6 +81,10 @@ func (p *Parent) thaw() {
 	}
 	buf := make([]byte, 4<<10)
 	for _, was := range slices.Backward(f.stopped) {
+		if was.PID < 0 {
+			p.send([]Entry{was}, syscall.SIGCONT)
+			continue
+		}
 		// The kernel may have killed it, and given its number to another.
 		if now, ok := readEntry(was.PID, buf); ok && now.Started == was.Started {
 			p.send([]Entry{now}, syscall.SIGCONT)
@@ -85,10 +97,11 @@ func (p *Parent) thaw() {
 func (p *Parent) stopAll(ctx context.Context) error {
 	f := &p.freezer
 	c := census{parent: p, mounts: mountIDs(self), ours: map[int]bool{}, buf: make([]byte, 4<<10)}
-	signalled := map[int]bool{}
+	signalled := map[Entry]bool{}
+	var apart map[int]bool
 	deadline := time.Now().Add(stopWait)
 	for round := 0; ctx.Err() == nil; round++ {
-		running, complete, err := c.running()
+		running, stopped, complete, err := c.take()
 		if err != nil || complete && len(running) == 0 {
 			return err
 		}
@@ -98,19 +111,54 @@ func (p *Parent) stopAll(ctx context.Context) error {
 				next = append(next, e)
 			}
 		}
-		for _, e := range next {
-			if !signalled[e.PID] {
-				signalled[e.PID] = true
+		targets := next
+		if inGVisor() {
+			if round == 0 {
+				apart = groupsToKeepApart(stopped)
+			}
+			targets = wholeGroups(next, running, apart)
+		}
+		for _, e := range targets {
+			if key := (Entry{PID: e.PID, UID: e.UID}); !signalled[key] {
+				signalled[key] = true
 				f.stopped = append(f.stopped, e)
 			}
 		}
-		p.send(next, syscall.SIGSTOP)
+		p.send(targets, syscall.SIGSTOP)
 		if time.Now().After(deadline) {
 			return stopFailure(next)
 		}
 		time.Sleep(time.Duration(min(round, 20)) * time.Millisecond / 4)
 	}
 	return context.Cause(ctx)
+}
+
+// groupsToKeepApart returns the groups that cannot be signalled as a whole: the guest's
+// own, those that mean something else to kill, and those of processes that are to stay
+// stopped.
+func groupsToKeepApart(stopped []Entry) map[int]bool {
+	groups := map[int]bool{0: true, 1: true, syscall.Getpgrp(): true}
+	for _, e := range stopped {
+		groups[e.Group] = true
+	}
+	return groups
+}
+
+// wholeGroups puts each process's group in its place, once for each user in the group.
+func wholeGroups(next []Entry, running map[int]Entry, apart map[int]bool) (targets []Entry) {
+	for _, e := range next {
+		if apart[e.Group] {
+			targets = append(targets, e)
+			continue
+		}
+		for _, member := range running {
+			group := Entry{PID: -e.Group, UID: member.UID, GID: member.GID}
+			if member.Group == e.Group && !slices.Contains(targets, group) {
+				targets = append(targets, group)
+			}
+		}
+	}
+	return targets
 }
 
 func stopFailure(running []Entry) error {
@@ -136,13 +184,13 @@ type census struct {
 	buf    []byte
 }
 
-// running returns the container's processes that have yet to stop, by pid. The
-// answer is complete unless there were new pids, each of which may have forked
-// since the listing.
-func (c *census) running() (_ map[int]Entry, complete bool, err error) {
+// take returns the container's processes that have yet to stop, by pid, and those that
+// have stopped. The answer is complete unless there were new pids, each of which may
+// have forked since the listing.
+func (c *census) take() (running map[int]Entry, stopped []Entry, complete bool, err error) {
 	names, err := readNames("/proc", c.buf)
 	if err != nil {
-		return nil, false, fmt.Errorf("cannot list the sandbox's processes: %w", err)
+		return nil, nil, false, fmt.Errorf("cannot list the sandbox's processes: %w", err)
 	}
 	known := c.ours
 	c.ours, complete = map[int]bool{}, true
@@ -165,13 +213,17 @@ func (c *census) running() (_ map[int]Entry, complete bool, err error) {
 		}
 	}
 	c.classify(live)
-	running := map[int]Entry{}
+	running = map[int]Entry{}
 	for _, e := range live {
-		if c.ours[e.PID] && !c.hasStopped(e.PID) && !c.isConnection(e.PID) {
+		switch {
+		case !c.ours[e.PID]:
+		case c.hasStopped(e.PID):
+			stopped = append(stopped, e)
+		case !c.isConnection(e.PID):
 			running[e.PID] = e
 		}
 	}
-	return running, complete, nil
+	return running, stopped, complete, nil
 }
 
 // classify picks the processes that see one of the container's mounts. A process

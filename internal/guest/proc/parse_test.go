@@ -62,7 +62,7 @@ func FuzzParseEntry(f *testing.F) {
 		parseEntry(name, name)
 		status := "Name:\t" + strings.ReplaceAll(name, "\n", `\n`) + "\nUid:\t5\t6\t6\t6\nGid:\t8\t9\t9\t9\n"
 		e, ok := parseEntry("40 ("+name+") S 30 40 20 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 99", status)
-		if want := (Entry{Parent: 30, Session: 20, Threads: 3, Started: 99, UID: 5, GID: 8}); !ok || e != want {
+		if want := (Entry{Parent: 30, Group: 40, Session: 20, Threads: 3, Started: 99, UID: 5, GID: 8}); !ok || e != want {
 			t.Errorf("it is %+v, %v", e, ok)
 		}
 	})

@@ -11,11 +11,12 @@ import (
 
 // Entry is one live process.
 type Entry struct {
-	PID, Parent, Session int
-	Threads              int
-	UID, GID             uint32
-	Started              uint64 // in clock ticks since boot; always 0 under gVisor
-	Mark                 Mark
+	PID, Parent    int
+	Group, Session int
+	Threads        int
+	UID, GID       uint32
+	Started        uint64 // in clock ticks since boot; always 0 under gVisor
+	Mark           Mark
 }
 
 // Scan lists the live processes, other than the guest.
@@ -64,6 +65,7 @@ func parseEntry(stat, status string) (e Entry, ok bool) {
 		return e, false
 	}
 	e.Parent, _ = strconv.Atoi(f[1])
+	e.Group, _ = strconv.Atoi(f[2])
 	e.Session, _ = strconv.Atoi(f[3])
 	e.Threads, _ = strconv.Atoi(f[17])
 	e.Started, _ = strconv.ParseUint(f[19], 10, 64)
