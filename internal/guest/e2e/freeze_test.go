@@ -72,7 +72,8 @@ func TestAFreezeStopsEveryProcessUntilItsHostHasGone(t *testing.T) {
 					w.start(t, hutch.Command{Script: otherWriter, User: "nobody"})
 					letters += "o"
 				}
-				paused := testbox.Output(t, w, "setsid sleep 999 >/dev/null 2>&1 & sleep 0.2; kill -STOP $!; echo $!")
+				paused := testbox.Output(t, w, "setsid sleep 999 >/dev/null 2>&1 & echo $!")
+				w.until(t, "grep -q '(sleep)' /proc/"+paused+"/stat && kill -STOP "+paused)
 				w.wantWriters(t, letters)
 
 				first, second := w.connect(t), w.connect(t)
