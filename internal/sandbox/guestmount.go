@@ -86,6 +86,6 @@ func (m *Manager) installMounted(ctx context.Context, id string, boot []byte, ma
 	}
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	w.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: strings.TrimPrefix(wire.Knock, "/"), Mode: 0o644})
+	w.WriteHeader(&tar.Header{Typeflag: tar.TypeReg, Name: strings.TrimPrefix(wire.RoomRequest, "/"), Mode: 0o644})
 	return cmp.Or(w.Close(), m.Engine.CopyIn(ctx, id, "/", &archive))
 }

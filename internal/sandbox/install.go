@@ -82,7 +82,7 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, makeRoom bool) (i
 		add(wire.Roots, tar.TypeReg, 0o644, egress.PublicRoots())
 	}
 	if makeRoom {
-		add(wire.Knock, tar.TypeReg, 0o644, nil)
+		add(wire.RoomRequest, tar.TypeReg, 0o644, nil)
 	} else {
 		// The guest may not be root. One that is closes these to other users.
 		add(wire.RunDir, tar.TypeDir, 0o1777, nil)

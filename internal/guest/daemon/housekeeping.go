@@ -42,7 +42,7 @@ func (d *daemon) keepHouse(listener *net.UnixListener, stop <-chan os.Signal) (i
 				listener = l
 			}
 		}
-		if os.Remove(wire.Knock) == nil && d.gauge.Below(roomToEnter) && d.changes.TryEnter() {
+		if os.Remove(wire.RoomRequest) == nil && d.gauge.Below(roomToEnter) && d.changes.TryEnter() {
 			d.makeRoom()
 			d.changes.Leave()
 		}

@@ -184,7 +184,7 @@ func (t *processTable) describeSpawned() (all []*wire.Process) {
 	for _, p := range t.running {
 		if p.spawned != nil {
 			described := p.describe()
-			described.Note = p.config
+			described.Config = p.config
 			all = append(all, described)
 		}
 	}

@@ -75,7 +75,7 @@ func (d *daemon) spawn(req *wire.Request) (*process, error) {
 	p.handOff()
 	return &process{
 		Process: child, pipes: p, name: fmt.Sprint("process ", child.PID),
-		spawned: &spawned{tag: req.Tag, config: want.Note, released: make(chan struct{}), ended: make(chan struct{})},
+		spawned: &spawned{tag: req.Tag, config: want.Config, released: make(chan struct{}), ended: make(chan struct{})},
 	}, nil
 }
 

@@ -82,15 +82,15 @@ const (
 
 // Places in the container.
 const (
-	Root     = "/.hutch"
-	Program  = Root + "/guest"
-	BootFile = Root + "/boot.json"
-	Roots    = Root + "/roots.pem" // the public roots, as the host has them
-	RunDir   = Root + "/run"       // a tmpfs
-	VarDir   = Root + "/var"       // in the container's layer
-	Knock    = VarDir + "/knock"   // a host that cannot get in writes this, and the guest makes room
-	Bundle   = RunDir + "/ca-bundle.pem"
-	AptConf  = RunDir + "/apt.conf"
+	Root        = "/.hutch"
+	Program     = Root + "/guest"
+	BootFile    = Root + "/boot.json"
+	Roots       = Root + "/roots.pem" // the public roots, as the host has them
+	RunDir      = Root + "/run"       // a tmpfs
+	VarDir      = Root + "/var"       // in the container's layer
+	RoomRequest = VarDir + "/knock"   // a host that cannot get in writes this, and the guest makes room
+	Bundle      = RunDir + "/ca-bundle.pem"
+	AptConf     = RunDir + "/apt.conf"
 
 	// ProxyAddr is where the guest accepts proxy clients.
 	ProxyAddr = "127.0.0.1:43128"

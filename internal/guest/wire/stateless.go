@@ -73,7 +73,7 @@ type Spawn struct {
 	Stdin    bool            `json:"stdin,omitzero"`
 	Terminal *Size           `json:"terminal,omitzero"`
 	Timeout  time.Duration   `json:"timeout,omitzero"` // then its group is killed
-	Note     []byte          `json:"note,omitzero"`    // for OpProcesses to give back
+	Config   []byte          `json:"note,omitzero"`    // for OpProcesses to give back
 }
 
 // Outcome is the part of a Reply that only these exchanges use.
@@ -90,7 +90,7 @@ type Process struct {
 	PID      int    `json:"pid"`
 	Tag      string `json:"tag,omitzero"`
 	Terminal bool   `json:"terminal,omitzero"`
-	Note     []byte `json:"note,omitzero"`
+	Config   []byte `json:"note,omitzero"`
 }
 
 // Ending is how a process ended.

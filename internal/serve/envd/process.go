@@ -68,7 +68,7 @@ func start(out *sender, req *startRequest) error {
 	} else if len(req.Tag) > maxTag {
 		return failf(invalidArgument, "the tag is over the limit of %d bytes", maxTag)
 	}
-	spawn := &wire.Spawn{Env: map[string]wire.Text{}, Stdin: req.Stdin == nil || *req.Stdin, Terminal: req.PTY.size(), Note: config.forList()}
+	spawn := &wire.Spawn{Env: map[string]wire.Text{}, Stdin: req.Stdin == nil || *req.Stdin, Terminal: req.PTY.size(), Config: config.forList()}
 	spawn.Timeout, _ = out.timeout()
 	for _, arg := range append([]string{config.Cmd}, config.Args...) {
 		if strings.ContainsRune(arg, 0) {
@@ -152,13 +152,13 @@ func list(c *call, _ *struct{}) (object, error) {
 			return 0
 		}
 		var config processConfig
-		json.Unmarshal(p.Note, &config)
+		json.Unmarshal(p.Config, &config)
 		info := object{"pid": uint32(p.PID), "config": config}
 		if p.Tag != "" {
 			info["tag"] = p.Tag
 		}
 		processes = append(processes, info)
-		return 1<<10 + len(p.Note) + len(p.Tag) + 64*(len(config.Args)+len(config.Envs))
+		return 1<<10 + len(p.Config) + len(p.Tag) + 64*(len(config.Args)+len(config.Envs))
 	})
 	return object{"processes": processes}, err
 }
