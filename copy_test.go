@@ -45,6 +45,16 @@ func TestCopy(t *testing.T) {
 		}
 	})
 
+	t.Run("holes stay holes both ways", func(t *testing.T) {
+		testbox.Output(t, box, "echo start >/tmp/holes; truncate -s 1T /tmp/holes; echo end >>/tmp/holes")
+		file := filepath.Join(t.TempDir(), "holes")
+		if err := errors.Join(box.CopyOut(t.Context(), "/tmp/holes", file), box.CopyIn(t.Context(), file, "/tmp/again")); err != nil {
+			t.Fatal(err)
+		}
+		testbox.Want(t, box, "head -c 6 /tmp/again; tail -c 4 /tmp/again; stat -c %s /tmp/again; du -m /tmp/again | cut -f1",
+			"start\nend\n1099511627780\n1")
+	})
+
 	onHost := filepath.Join(t.TempDir(), "big")
 	t.Run("progress", func(t *testing.T) {
 		var heard []hutch.Progress

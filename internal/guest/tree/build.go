@@ -73,7 +73,8 @@ func (b *builder) makeDir(name string, a *attrs) (dir, frame, error) {
 	if a != nil && name != "." {
 		err := b.here().mkdir(name)
 		if err == nil {
-			d, err := b.here().openDir(name)
+			// A default ACL may have denied even the owner the right to fill it.
+			d, _, err := b.here().unlock(name)
 			return d, frame{attrs: a, inherits: b.frames[b.depth()].inherits, swept: true}, err
 		} else if !errors.Is(err, fs.ErrExist) {
 			return dir{}, frame{}, err

@@ -146,7 +146,7 @@ func TestRoundTrip(t *testing.T) {
 	}
 }
 
-func TestCopy(t *testing.T) {
+func TestDuplicate(t *testing.T) {
 	for seed := range uint64(10) {
 		src, dst := tempDir(t), tempDir(t)+"/copy"
 		grow(t, rand.New(rand.NewPCG(seed, 1)), src, 2, false)

@@ -120,7 +120,7 @@ func TestHostileArchives(t *testing.T) {
 	}
 }
 
-func TestSparseFileIsRefused(t *testing.T) {
+func TestOlderSparseFormIsRefused(t *testing.T) {
 	// The writer will not make one, so its keys are renamed afterwards.
 	hole := tar.Header{Typeflag: tar.TypeReg, Name: "hole", PAXRecords: map[string]string{
 		"XNU.sparse.size": "100000000", "XNU.sparse.numblocks": "1", "XNU.sparse.map": "100000000,0",
@@ -211,5 +211,19 @@ func FuzzUnpackEntries(f *testing.F) {
 func FuzzUnpack(f *testing.F) {
 	f.Add(archive(file(".")))
 	f.Add(archive(folder("."), folder("é"), file("é/f"), symlink("l", ".."), hardLink("h", "é/f"), file("l/victim")))
-	f.Fuzz(func(t *testing.T, data []byte) { newHost(t).unpack(data) })
+	src := tempDir(f)
+	write(f, src, "sparse")
+	must(f, os.Truncate(src+"/sparse", 1<<20))
+	sparse, _ := io.ReadAll(pack(f, src, Options{}))
+	f.Add(sparse)
+	// One host serves every input, since making one takes far longer than unpacking.
+	h := newHost(f)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, _, err := (&reader{r: bytes.NewReader(data)}).next(nil, t.Context().Err); err != nil {
+			return
+		}
+		h.TB = t
+		h.unpack(data)
+		Empty(h.copy, []string{"old", "up"})
+	})
 }
