@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // The methods here act with the rights of the sandbox's user. A relative name
@@ -55,23 +56,11 @@ func (s *Sandbox) OpenFile(ctx context.Context, name string) (io.ReadCloser, err
 
 // openStream starts an exchange that goes on after its reply, and outlives ctx.
 func (s *Sandbox) openStream(ctx context.Context, req wire.Request) (*wire.Stream, error) {
-	box, err := s.connect(ctx)
+	conn, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := box.Link.OpenContext(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	stop := context.AfterFunc(ctx, func() { stream.Close() })
-	if _, err = stream.RecvReply(nil); !stop() {
-		err = ctx.Err()
-	}
-	if err != nil {
-		stream.Close()
-		return nil, err
-	}
-	return stream, nil
+	return conn.Link.OpenStream(ctx, req)
 }
 
 type fileReader struct {
@@ -118,7 +107,7 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader)
 	if err := checkPaths("write", name); err != nil {
 		return err
 	}
-	return pathError("write", name, s.upload(ctx, wire.Request{Op: wire.OpWrite, Path: wire.Text(name)}, copier(content)))
+	return pathError("write", name, s.upload(ctx, wire.Request{Op: wire.OpWrite, Path: wire.Text(name)}, link.CopyFrom(content)))
 }
 
 func (s *Sandbox) upload(ctx context.Context, req wire.Request, write func(io.Writer) error) error {
@@ -126,14 +115,8 @@ func (s *Sandbox) upload(ctx context.Context, req wire.Request, write func(io.Wr
 	if err != nil {
 		return err
 	}
-	return box.Link.Upload(ctx, req, write)
-}
-
-func copier(r io.Reader) func(io.Writer) error {
-	return func(w io.Writer) error {
-		_, err := io.Copy(w, r)
-		return err
-	}
+	_, err = box.Link.Upload(ctx, req, write)
+	return err
 }
 
 // Stat describes a file, following links.

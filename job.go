@@ -13,6 +13,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/host/hint"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // A Job is a command that runs with nobody waiting for it. It lasts as long as
@@ -87,7 +88,12 @@ func (s *Session) Start(ctx context.Context, cmd Command) (*Job, error) {
 	if cmd.Stdin != nil {
 		// A job need not read all of its input.
 		if err := job.input(ctx, cmd.Stdin, true); err != nil && !errors.Is(err, fs.ErrClosed) {
-			job.Kill(context.WithoutCancel(ctx))
+			// The caller may have given up on a guest that does not answer.
+			brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+			defer cancel()
+			if _, killErr := job.Kill(brief); killErr != nil {
+				return nil, fmt.Errorf("the stdin of the job %s could not be sent, and the job may still run: %w", job.id, err)
+			}
 			return nil, fmt.Errorf("the job was ended, because its stdin could not be sent: %w", err)
 		}
 	}
@@ -167,7 +173,7 @@ func (j *Job) Write(ctx context.Context, r io.Reader) error { return j.input(ctx
 func (j *Job) CloseStdin(ctx context.Context) error { return j.input(ctx, strings.NewReader(""), true) }
 
 func (j *Job) input(ctx context.Context, r io.Reader, thenClose bool) error {
-	return j.sandbox.upload(ctx, wire.Request{Op: wire.OpInput, Job: j.id, CloseStdin: thenClose}, copier(r))
+	return j.sandbox.upload(ctx, wire.Request{Op: wire.OpInput, Job: j.id, CloseStdin: thenClose}, link.CopyFrom(r))
 }
 
 // LogOptions say which part of a log to read.

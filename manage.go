@@ -88,7 +88,8 @@ type GCOptions struct {
 }
 
 // GC removes the stopped containers of cfg's profile, and describes them. Their
-// sandboxes keep their settings and persistent files.
+// sandboxes keep their settings and persistent files. It also clears up the
+// [Leftovers] that are not Kept.
 func GC(ctx context.Context, cfg Config, opts GCOptions) (removed []Info, err error) {
 	err = cfg.manage(ctx, func(m *sandbox.Manager) error {
 		entries, err := m.Collect(ctx, sandbox.Collection{OlderThan: opts.OlderThan, DryRun: opts.DryRun})
@@ -96,4 +97,28 @@ func GC(ctx context.Context, cfg Config, opts GCOptions) (removed []Info, err er
 		return err
 	})
 	return removed, err
+}
+
+// A Leftover takes up room, and is no part of any sandbox or snapshot.
+type Leftover struct {
+	// What describes it, as in "a snapshot that was cut short".
+	What string `json:"what"`
+	// Where names its directories, its volumes or its container.
+	Where string `json:"where"`
+	// Kept says that it has files that may exist nowhere else. [GC] leaves those,
+	// and [Purge] deletes them with the sandbox that they came from.
+	Kept bool `json:"kept"`
+}
+
+// Leftovers lists what killed snapshots, restores, forks and replacements have left
+// in cfg's profile, and the files that hutch has set aside so as not to delete them.
+func Leftovers(ctx context.Context, cfg Config) (all []Leftover, err error) {
+	err = cfg.manage(ctx, func(m *sandbox.Manager) error {
+		found, err := m.Leftovers(ctx)
+		for _, l := range found {
+			all = append(all, Leftover(l))
+		}
+		return err
+	})
+	return all, err
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
-// A Snapshot is a saved sandbox: its container's layer, /root, /workspace and
-// its sessions. It has no processes, no forwarded values, nothing from /tmp and
+// A Snapshot is a sandbox as it was at one moment: its container's layer, /root,
+// /workspace, its image's volumes and its sessions. It has no processes, no forwarded values, nothing from /tmp and
 // nothing from the user's own mounts. It outlives its sandbox.
 type Snapshot struct {
 	ID      string    `json:"id"`
@@ -31,7 +31,8 @@ func snapshotInfo(s *sandbox.Snapshot) Snapshot {
 	return info
 }
 
-// Snapshot saves the sandbox, which runs on. A name is optional, and can be
+// Snapshot saves the sandbox, whose processes are held still meanwhile and then
+// run on. A name is optional, and can be
 // used in place of the id.
 func (s *Sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 	saved, err := s.handle().Snapshot(ctx, name)
@@ -43,6 +44,7 @@ func (s *Sandbox) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 
 // Restore takes the sandbox back to a snapshot, given by id or name. All that
 // has changed since is lost. The sandbox keeps its settings, but for the image.
+// After an error or a crash, it is wholly as it was or wholly restored.
 func (s *Sandbox) Restore(ctx context.Context, snapshot string) error {
 	return exported(s.handle().Restore(ctx, snapshot))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/mcp"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 func (a *app) mcpCommand() *cobra.Command {
@@ -55,7 +56,7 @@ and the config file set.`,
 			}
 			cfg.Timeout = cmp.Or(timeout, cfg.Timeout)
 			return mcp.Serve(cmd.Context(), mcp.Options{
-				Config: cfg, Open: openWithHints, Session: session, Version: version(), Notices: a.takeHeld(), Log: a.say,
+				Config: cfg, Open: a.openForMCP, Session: session, Version: version(), Notices: a.takeHeld(), Log: a.say,
 			})
 		},
 	}
@@ -67,13 +68,13 @@ and the config file set.`,
 	return cmd
 }
 
-// openWithHints puts the hint into the text of an error, for the model to pass on.
-func openWithHints(ctx context.Context, cfg hutch.Config) (*hutch.Sandbox, error) {
-	box, err := hutch.Open(ctx, cfg)
+// openForMCP puts the hint into the text of an error, for the model to pass on.
+func (a *app) openForMCP(ctx context.Context, cfg hutch.Config) (*hutch.Sandbox, error) {
+	handle, err := sandbox.Open(ctx, a.frontEnd(cfg))
 	if err != nil {
 		return nil, errors.New(hint.Explain(err))
 	}
-	return box, nil
+	return (*hutch.Sandbox)(handle), nil
 }
 
 // projectName names the sandbox that mounts dir, by default the current one. One

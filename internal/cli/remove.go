@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -124,7 +125,9 @@ func (a *app) gcCommand() *cobra.Command {
 		Use:   "gc [flags]",
 		Short: "Remove containers that have stopped",
 		Long: `Remove the profile's stopped containers. A named sandbox keeps its settings and
-its persistent /root and /workspace, and loses installed packages and other files.`,
+its persistent /root and /workspace, and loses installed packages and other files.
+Also clear up after snapshots, restores and forks that were killed, and list the
+files that hutch has set aside.`,
 		Example: `  hutch gc --dry-run
   hutch gc --older-than 7d`,
 		Args:              takes(0, 0),
@@ -134,7 +137,12 @@ its persistent /root and /workspace, and loses installed packages and other file
 			if err != nil {
 				return err
 			}
+			leftovers, err := hutch.Leftovers(cmd.Context(), cfg)
+			if err != nil {
+				return err
+			}
 			removed, err := hutch.GC(cmd.Context(), cfg, opts)
+			err = cmp.Or(err, a.reportLeftovers(cmd.Context(), cfg, leftovers, opts.DryRun))
 			if a.json {
 				if err != nil {
 					return err
@@ -152,7 +160,7 @@ its persistent /root and /workspace, and loses installed packages and other file
 				}
 				err = cmp.Or(err, printLine(format, args...))
 			}
-			if len(removed) == 0 && err == nil {
+			if len(removed)+len(leftovers) == 0 && err == nil {
 				a.say("nothing to remove")
 			}
 			return err
@@ -165,6 +173,34 @@ its persistent /root and /workspace, and loses installed packages and other file
 	})
 	a.jsonFlag(cmd)
 	return cmd
+}
+
+// reportLeftovers says what has become of the leftovers that there were before a
+// collection. It writes to stderr, because stdout lists sandboxes.
+func (a *app) reportLeftovers(ctx context.Context, cfg hutch.Config, before []hutch.Leftover, dryRun bool) error {
+	if before == nil {
+		return nil
+	}
+	after, err := hutch.Leftovers(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	for _, l := range before {
+		if !slices.Contains(after, l) {
+			a.say(fmt.Sprintf("cleared up %s, in %s", l.What, l.Where))
+		}
+	}
+	for _, l := range after {
+		switch {
+		case l.Kept:
+			a.say(fmt.Sprintf("%s stay in %s; delete them, or purge their sandbox with hutch rm --purge", l.What, l.Where))
+		case dryRun:
+			a.say(fmt.Sprintf("would clear up %s, in %s", l.What, l.Where))
+		default:
+			a.say(fmt.Sprintf("%s stays in %s, until that sandbox is next used", l.What, l.Where))
+		}
+	}
+	return nil
 }
 
 // parseAge reads a duration in which 0 means at once. It refuses "never", which

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/cli/keeper"
@@ -64,7 +65,18 @@ func asItIs(c hutch.Config) hutch.Config {
 
 // within opens a sandbox for the length of f, and passes on its notices.
 func (a *app) within(ctx context.Context, cfg hutch.Config, f func(*hutch.Sandbox) error) error {
-	return a.use(ctx, sandbox.ConfigFrom(cfg), f)
+	return a.use(ctx, a.frontEnd(cfg), f)
+}
+
+// frontEnd returns cfg, marking the settings that no flag has given as the config's.
+func (a *app) frontEnd(cfg hutch.Config) sandbox.Config {
+	var flags hutch.Config
+	for _, set := range a.settings {
+		set(&flags) // configure has reported any error
+	}
+	c, flagged := sandbox.ConfigFrom(cfg), sandbox.ConfigFrom(flags).Stated()
+	c.Ambient = slices.DeleteFunc(c.Stated(), func(key string) bool { return slices.Contains(flagged, key) })
+	return c
 }
 
 // use is within for a config that has the options of a front end.
@@ -90,7 +102,7 @@ func (a *app) use(ctx context.Context, c sandbox.Config, f func(*hutch.Sandbox) 
 
 // withoutCommands is within for work that starts no command.
 func (a *app) withoutCommands(ctx context.Context, cfg hutch.Config, f func(*hutch.Sandbox) error) error {
-	c := sandbox.ConfigFrom(cfg)
+	c := a.frontEnd(cfg)
 	c.NoCommands = true
 	return a.use(ctx, c, f)
 }

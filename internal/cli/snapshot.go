@@ -16,9 +16,9 @@ func (a *app) snapshotCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "snapshot [flags] [LABEL]",
 		Short: "Save a sandbox, to go back to later",
-		Long: `Save a sandbox's installed packages, /root, /workspace and sessions, and print
-the snapshot's id. A LABEL can be used in place of the id. Processes, /tmp and
-your own mounts are not saved.`,
+		Long: `Save a sandbox's installed packages, /root, /workspace, image volumes and sessions
+as they are at one moment, and print the snapshot's id. A LABEL can be used in
+place of the id. Processes, /tmp and your own mounts are not saved.`,
 		Example: `  hutch snapshot before-upgrade
   hutch snapshot ls
   hutch snapshot restore before-upgrade

@@ -291,3 +291,16 @@ func secrets(field *[]hutch.Secret) reader {
 		return nil
 	}
 }
+
+// Keys lists the keys of a sandbox's settings, such as "image" and "egress.allow".
+func Keys() (all []string) {
+	for _, k := range keys(new(hutch.Config)) {
+		if k.section == nil {
+			all = append(all, k.name)
+		}
+		for _, inner := range k.section {
+			all = append(all, k.name+"."+inner.name)
+		}
+	}
+	return all
+}

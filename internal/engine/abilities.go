@@ -29,8 +29,9 @@ type Layers interface {
 	Images
 	// Import makes an image from a tar archive of a root file system.
 	Import(ctx context.Context, ref string, rootfs io.Reader) error
-	// Commit saves a container's layer as an image, pausing it meanwhile.
-	Commit(ctx context.Context, id, ref string) error
+	// Commit saves a container's layer as an image. With pause, the container is
+	// paused meanwhile if the engine can do that.
+	Commit(ctx context.Context, id, ref string, pause bool) error
 	// ImageRefs lists the local "repository:tag" names in one repository.
 	ImageRefs(ctx context.Context, repository string) ([]string, error)
 	// RemoveImage never forces: an image in use is an ErrConflict. A missing

@@ -96,6 +96,7 @@ type Image struct {
 	Entrypoint []string          `json:"entrypoint,omitempty"`
 	WorkingDir string            `json:"working_dir,omitempty"`
 	Env        []string          `json:"env,omitempty"`
+	Volumes    []string          `json:"volumes,omitempty"` // where it declares one
 	Labels     map[string]string `json:"-"`
 }
 

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -17,40 +18,34 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
-// An Archive is a tar file on the host that holds one of a sandbox's own
-// mounts. The host stores it and never unpacks it.
+// An Archive is a tar file on the host that holds one of a sandbox's places. The
+// host stores it and never unpacks it.
 type Archive struct {
 	Target string `json:"target"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
 }
 
-func (a Archive) path(dir string) string { return filepath.Join(dir, path.Base(a.Target)+".tar") }
-
-// inner lists the other mounts under target, which belong to the user.
-func (r *Record) inner(target string) (paths []wire.Text) {
-	for _, mount := range r.Mounts {
-		if rel, ok := strings.CutPrefix(mount, target+"/"); ok {
-			paths = append(paths, wire.Text(rel))
-		}
+// path keeps the plain name for a top-level target. Deeper ones may end alike.
+func (a Archive) path(dir string) string {
+	name := path.Base(a.Target)
+	if path.Dir(a.Target) != "/" {
+		name = fmt.Sprintf("%.64s-%.6x", name, sha256.Sum256([]byte(a.Target)))
 	}
-	return paths
+	return filepath.Join(dir, name+".tar")
 }
 
-// packAll saves each of a sandbox's own mounts in dir.
-func packAll(ctx context.Context, l *link.Link, r *Record, dir string) (archives []Archive, err error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	for _, target := range r.Own {
-		a, hash := Archive{Target: target}, sha256.New()
-		f, err := os.OpenFile(a.path(dir), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+// pack saves each of the places in dir.
+func pack(ctx context.Context, conn *Conn, places []place, dir string) (archives []Archive, err error) {
+	for _, p := range places {
+		a, hash := Archive{Target: p.target}, sha256.New()
+		f, err := a.create(dir)
 		if err != nil {
 			return nil, err
 		}
-		req := wire.Request{Op: wire.OpPack, Path: wire.Text(target), System: true, Skip: r.inner(target)}
-		err = l.Do(ctx, req, func(s *wire.Stream) (err error) {
-			a.Size, err = s.Pipe().WriteTo(io.MultiWriter(f, hash))
+		req := wire.Request{Op: wire.OpPack, Path: wire.Text(p.target), System: true, Skip: conn.Record.inner(p.target)}
+		err = conn.Link.Do(ctx, req, func(s *wire.Stream) (err error) {
+			a.Size, err = s.Pipe().WriteTo(io.MultiWriter(&sparingWriter{file: f, space: diskSpace}, hash))
 			return err
 		})
 		if err := cmp.Or(err, f.Close()); err != nil {
@@ -62,52 +57,89 @@ func packAll(ctx context.Context, l *link.Link, r *Record, dir string) (archives
 	return archives, nil
 }
 
-// unpackAll puts archives back, in place of what is there if clear is set. It
-// never writes into a mount of the user's, and returns the archives that have
-// files for one.
-func unpackAll(ctx context.Context, conn *Conn, dir string, archives []Archive, clear bool) (covered []Archive, err error) {
+// unpack puts archives into a container, first emptying each place for which empty
+// is true. It never writes into a mount of the user's, and returns the archives
+// that have files for one.
+func unpack(ctx context.Context, conn *Conn, dir string, archives []Archive, empty func(target string) bool) (covered []Archive, err error) {
 	r := conn.Record
 	for _, a := range archives {
-		own, skip := slices.Contains(r.Own, a.Target), r.inner(a.Target)
+		own, skip := slices.Contains(r.targets(), a.Target), r.inner(a.Target)
 		if !own && r.mounted(a.Target) {
 			if a.holds(dir, func(*tar.Header) bool { return true }) {
 				covered = append(covered, a)
 			}
 			continue
 		}
-		if skip != nil && a.holds(dir, func(h *tar.Header) bool { return skipped(h, skip) }) {
+		if a.hasUnder(dir, skip) {
 			covered = append(covered, a)
 		}
-		req := wire.Request{Op: wire.OpUnpack, Path: wire.Text(a.Target + "/"), To: ".", System: true, Clear: clear && own, Skip: skip}
-		if err := conn.Link.Upload(ctx, req, func(w io.Writer) error { return a.copyTo(w, dir) }); err != nil {
+		notices, err := a.upload(ctx, conn.Link, dir, wire.Request{Path: wire.Text(a.Target), Clear: own && empty(a.Target), Skip: skip})
+		if err != nil {
 			return nil, fmt.Errorf("cannot fill %s: %w", a.Target, err)
 		}
+		conn.Notices = append(conn.Notices, notices...)
 	}
 	return covered, nil
 }
 
-func skipped(h *tar.Header, skip []wire.Text) bool {
-	return slices.ContainsFunc(skip, func(mount wire.Text) bool {
-		return h.Name == string(mount) && h.Typeflag != tar.TypeDir || strings.HasPrefix(h.Name, string(mount)+"/")
-	})
-}
-
-func (a Archive) copyTo(w io.Writer, dir string) error {
+// upload has a guest unpack the archive in the directory req.Path, and returns its
+// notices of what it could not keep. The archive is verified meanwhile.
+func (a Archive) upload(ctx context.Context, l *link.Link, dir string, req wire.Request) (notices []string, err error) {
 	f, err := os.Open(a.path(dir))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer f.Close()
-	_, err = io.Copy(w, f)
-	return err
+	verified := make(chan error, 1)
+	go func() { verified <- a.verify(f) }()
+	req.Op, req.Path, req.To, req.System = wire.OpUnpack, req.Path+"/", ".", true
+	reply, err := l.Upload(ctx, req, link.CopyFrom(f))
+	if err := cmp.Or(<-verified, err); err != nil {
+		return nil, err
+	}
+	return printable(reply.Notices), nil
 }
 
-func (a Archive) saveAs(file, dir string) error {
-	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func (a Archive) verify(f *os.File) error {
+	hash := sha256.New()
+	if _, err := io.Copy(hash, io.NewSectionReader(f, 0, math.MaxInt64)); err != nil {
+		return err
+	}
+	if fmt.Sprintf("%x", hash.Sum(nil)) != a.SHA256 {
+		return fmt.Errorf("%s has changed since it was written", f.Name())
+	}
+	return nil
+}
+
+// saveIn copies the archive from dir to another directory.
+func (a Archive) saveIn(other, dir string) error {
+	from, err := os.Open(a.path(dir))
 	if err != nil {
 		return err
 	}
-	return cmp.Or(a.copyTo(f, dir), f.Close())
+	defer from.Close()
+	to, err := a.create(other)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	return cmp.Or(err, to.Close())
+}
+
+func (a Archive) create(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(a.path(dir), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+}
+
+// hasUnder reports whether the archive has files where one of the mounts is.
+func (a Archive) hasUnder(dir string, mounts []wire.Text) bool {
+	return mounts != nil && a.holds(dir, func(h *tar.Header) bool {
+		return slices.ContainsFunc(mounts, func(mount wire.Text) bool {
+			return h.Name == string(mount) && h.Typeflag != tar.TypeDir || strings.HasPrefix(h.Name, string(mount)+"/")
+		})
+	})
 }
 
 // holds reports whether an entry below the top directory matches, or may.
@@ -122,29 +154,19 @@ func (a Archive) holds(dir string, match func(*tar.Header) bool) bool {
 		if err != nil {
 			return err != io.EOF
 		}
-		if h.Name = path.Clean(h.Name); h.Name != "." && match(h) {
+		h.Name = path.Clean(h.Name)
+		if h.Name != "." && match(h) {
 			return true
 		}
 	}
 }
 
-// overlaps reports whether unpacking a would replace a file that the archive of
-// the same mount in otherDir holds.
+// overlaps reports whether unpacking the archive in dir would replace a file that
+// the archive of the same place in otherDir holds.
 func (a Archive) overlaps(dir, otherDir string) bool {
 	files := map[string]bool{}
 	return a.holds(dir, func(h *tar.Header) bool {
 		files[h.Name] = h.Typeflag != tar.TypeDir
 		return false
 	}) || a.holds(otherDir, func(h *tar.Header) bool { return files[h.Name] })
-}
-
-func (a Archive) verify(dir string) error {
-	hash := sha256.New()
-	if err := a.copyTo(hash, dir); err != nil {
-		return err
-	}
-	if fmt.Sprintf("%x", hash.Sum(nil)) != a.SHA256 {
-		return fmt.Errorf("%s has changed since it was written", a.path(dir))
-	}
-	return nil
 }

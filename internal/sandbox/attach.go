@@ -23,8 +23,11 @@ type Conn struct {
 	// Notices tell the user what it took to get the connection.
 	Notices []string
 
-	mu    sync.Mutex
-	trust []byte // the CA that the guest was last told to trust
+	name string // that the container was made under, if this process made it
+
+	mu     sync.Mutex
+	trust  []byte  // the CA that the guest was last told to trust
+	latest *Record // as it was last loaded
 }
 
 // attachTimeout is for a guest that is there and silent. It covers an image's
@@ -32,7 +35,8 @@ type Conn struct {
 const attachTimeout = 2 * time.Minute
 
 // attach connects to a running container, and gives its guest the settings.
-func (m *Manager) attach(ctx context.Context, id string, r *Record) (*Conn, error) {
+// With hold, an entrypoint that has not started goes on waiting.
+func (m *Manager) attach(ctx context.Context, id string, r *Record, hold bool) (*Conn, error) {
 	grant, notices, err := m.grant(r)
 	if m.config.NoCommands {
 		notices = nil
@@ -50,16 +54,16 @@ func (m *Manager) attach(ctx context.Context, id string, r *Record) (*Conn, erro
 		return nil, err
 	}
 	conn := &Conn{Container: id, Record: r, Link: l, Notices: notices}
-	if err := conn.hello(ctx, grant); err != nil {
+	if err := conn.hello(ctx, grant, hold); err != nil {
 		l.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-func (c *Conn) hello(ctx context.Context, grant *egress.Grant) error {
+func (c *Conn) hello(ctx context.Context, grant *egress.Grant, hold bool) error {
 	settings := c.Record.guestSettings()
-	req := wire.Request{Op: wire.OpHello, Settings: &settings, Egress: grant != nil}
+	req := wire.Request{Op: wire.OpHello, Settings: &settings, Egress: grant != nil, Hold: hold}
 	if grant != nil {
 		settings.Trust = grant.Trust()
 	} else if c.Record.Proxied() {
@@ -79,7 +83,7 @@ func (c *Conn) renew(ctx context.Context, grant *egress.Grant) error {
 	if err := c.Link.Grant(grant); err != nil || bytes.Equal(grant.Trust(), c.trust) {
 		return err
 	}
-	return c.hello(ctx, grant)
+	return c.hello(ctx, grant, false)
 }
 
 // egressSandbox is the sandbox as the egress state knows it.

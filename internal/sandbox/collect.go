@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
@@ -57,6 +57,12 @@ func (m *Manager) Collect(ctx context.Context, what Collection) (removed []Entry
 		return nil, err
 	}
 	var failures []error
+	if !what.DryRun && !what.leftoversOnly {
+		failures = append(failures, m.collectLeftovers(ctx, all))
+		if all, err = m.containers(ctx); err != nil {
+			return nil, err
+		}
+	}
 	for _, c := range all {
 		if !m.isOver(ctx, &c, what) {
 			continue
@@ -76,7 +82,6 @@ func (m *Manager) Collect(ctx context.Context, what Collection) (removed []Entry
 		m.forgetThrowaways(ctx, what.OlderThan, all)
 	}
 	if !what.DryRun && !what.leftoversOnly {
-		m.dropUnfinishedSnapshots()
 		m.pruneLayers(ctx)
 	}
 	return removed, errors.Join(failures...)
@@ -92,6 +97,9 @@ func (m *Manager) removeIfIdle(ctx context.Context, id string) error {
 
 func (m *Manager) isOver(ctx context.Context, c *engine.Container, what Collection) bool {
 	age, owner := what.OlderThan, m.of(c)
+	if owner.throwaway == "" && c.Name == owner.nextName() {
+		return false // recover decides what becomes of a replacement
+	}
 	if c.State == engine.Created {
 		// After a reboot, Podman says this of containers that have run.
 		_, saved, err := owner.recordOf(c)
@@ -111,14 +119,16 @@ func (m *Manager) tokensMarker() string { return m.enginePath(m.ID(), "tokens") 
 
 // forgetThrowaways drops the files of throwaways whose owners were killed.
 func (m *Manager) forgetThrowaways(ctx context.Context, age time.Duration, listed []engine.Container) {
-	for _, kind := range []string{"tokens", "boot"} {
-		for _, id := range m.idsWithFile(kind) {
+	tokens := func(id string) string { return m.enginePath(id, "tokens") }
+	boot := func(id string) string { return m.enginePath(id, "boot") }
+	for _, path := range []func(id string) string{tokens, boot, m.backupDirOf} {
+		for _, id := range idsAt(path("")) {
 			dead := m.sibling("", id)
-			name := dead.containerName()
-			if !olderThan(m.enginePath(id, kind), age) || slices.ContainsFunc(listed, func(c engine.Container) bool { return c.Name == name }) {
+			isListed := slices.ContainsFunc(listed, func(c engine.Container) bool { return m.of(&c).throwaway == id })
+			if !strings.HasPrefix(id, throwawayPrefix) || isListed || !olderThan(path(id), age) {
 				continue
 			}
-			if _, err := m.Engine.Find(ctx, name); errors.Is(err, engine.ErrNotFound) {
+			if _, err := m.Engine.Find(ctx, dead.containerName()); errors.Is(err, engine.ErrNotFound) {
 				dead.forgetThrowaway()
 			}
 		}
@@ -131,20 +141,10 @@ func (m *Manager) forgetThrowaway() {
 	}
 	os.Remove(m.bootPath())
 	os.Remove(m.lockPath())
-}
-
-// dropUnfinishedSnapshots deletes those whose takers died.
-func (m *Manager) dropUnfinishedSnapshots() {
-	entries, _ := os.ReadDir(m.snapshotDir(""))
-	for _, entry := range entries {
-		dir := m.snapshotDir(entry.Name())
-		if _, err := os.Stat(filepath.Join(dir, "snapshot.json")); errors.Is(err, fs.ErrNotExist) && olderThan(dir, 24*time.Hour) {
-			os.RemoveAll(dir)
-		}
+	// What was in its memory goes with it. A version 1 backup may hold persistent files.
+	if slices.ContainsFunc(m.pendingBackups(&Record{}, nil), func(b *backup) bool { return b.Place != "" }) {
+		m.abandonBackups(m.backupDir())
+	} else {
+		os.RemoveAll(m.backupDir())
 	}
-}
-
-func olderThan(path string, age time.Duration) bool {
-	info, err := os.Stat(path)
-	return err == nil && time.Since(info.ModTime()).Abs() > age
 }

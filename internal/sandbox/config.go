@@ -36,6 +36,9 @@ type Config struct {
 	Progress         func(Progress)
 	Logger           *slog.Logger
 
+	// Ambient has the keys of the settings that came from a config file or a variable.
+	// Those speak of every sandbox, so they give way to what was chosen for this one.
+	Ambient []string
 	// Relay, if set, holds the streams to named sandboxes between processes.
 	Relay link.Relay
 	// NoCommands says that the caller will start no command, and so may well lack
@@ -50,6 +53,21 @@ type Config struct {
 	NoRestart bool
 	// OwnRulesOnly keeps the saved egress rules and secrets from a new sandbox.
 	OwnRulesOnly bool
+}
+
+// egressKey stands for all of Config.Egress.
+const egressKey = "egress"
+
+// Stated returns the keys of the settings that c states and a sandbox remembers.
+func (c Config) Stated() []string {
+	if c.MountCWD != nil {
+		c.Settings.HostDir = new("")
+	}
+	keys := c.Settings.Stated()
+	if !reflect.ValueOf(c.Egress).IsZero() {
+		keys = append(keys, egressKey)
+	}
+	return keys
 }
 
 // AsItIs leaves out every setting that a sandbox remembers, and every change that

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -47,10 +46,10 @@ func (m *Manager) createAbsent(ctx context.Context, want Want) (*Conn, error) {
 		}
 	}
 	lost := "its files, sessions and processes are gone"
-	if m.stillKept(was) || m.carried(was, nil) != nil {
+	if m.stillKept(was) || m.pendingBackups(was, nil) != nil {
 		lost = "/root and /workspace are as they were, but installed packages, other files, sessions and processes are gone"
 	}
-	conn, err := m.createAlone(ctx, was, next, nil)
+	conn, err := m.replace(ctx, nil, was, next)
 	if err != nil {
 		return nil, err
 	}
@@ -59,64 +58,44 @@ func (m *Manager) createAbsent(ctx context.Context, want Want) (*Conn, error) {
 }
 
 // createFirst makes a sandbox that has no past.
-func (m *Manager) createFirst(ctx context.Context, want Want) (*Conn, error) {
-	r := &Record{}
-	var from *Snapshot
-	if want.Snapshot != "" {
-		var err error
-		if from, err = m.usableSnapshot(ctx, want.Snapshot); err != nil {
+func (m *Manager) createFirst(ctx context.Context, want Want) (conn *Conn, err error) {
+	r := &replacement{Manager: m, was: &Record{}}
+	switch {
+	case want.original != nil:
+		original, err := want.original.handle.manager.latest(want.original.conn)
+		if err != nil {
 			return nil, err
 		}
-		*r = *from.Record
-		r.Settings.PersistDir, r.NamedVolumes = "", false
-	}
-	r = r.with(want)
-	r.Defaults = want.Defaults.over(r.Defaults)
-	if from != nil {
-		from.applyTo(r)
-		if !want.Recreate && !exists(m.carryDir()) && (m.usesVolumes() || hasFiles(m.persistDir(r.Settings.PersistDir, r.Defaults))) {
-			return nil, m.nameTaken()
+		r.next = original.heir(want)
+	case want.Snapshot != "":
+		if r.from, err = m.usableSnapshot(ctx, want.Snapshot); err != nil {
+			return nil, err
 		}
+		r.next = r.from.Record.heir(want)
+		r.from.applyTo(r.next)
+	default:
+		r.next = (&Record{Chosen: []string{}}).with(want)
+	}
+	r.next.Defaults = want.Defaults.over(r.next.Defaults)
+	if (want.original != nil || r.from != nil) && !want.Recreate && m.hasKeptFiles(r.next) {
+		return nil, m.nameTaken()
 	}
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
 	sweeping.Go(func() { m.sweep(ctx) })
-	conn, err := m.createAlone(ctx, &Record{}, r, from)
-	if err == nil && want.Rules != nil && !r.Proxied() {
-		conn.Notices = append(conn.Notices, fmt.Sprintf("the egress settings are not in force, because the network is %s and not proxy", r.Settings.Network))
+	if want.original != nil {
+		return r.fork(ctx, want.original)
+	}
+	conn, err = r.run(ctx)
+	if err == nil && want.Rules != nil && !r.next.Proxied() {
+		conn.Notices = append(conn.Notices, fmt.Sprintf("the egress settings are not in force, because the network is %s and not proxy", r.next.Settings.Network))
 	}
 	return conn, err
 }
 
-// createAlone makes a container where there is none to replace. from may be nil.
-func (m *Manager) createAlone(ctx context.Context, was, next *Record, from *Snapshot) (*Conn, error) {
-	carried := m.carried(was, nil)
-	var notices []string
-	if from != nil && carried != nil {
-		var err error
-		if notices, err = m.giveUpCarried(); err != nil {
-			return nil, err
-		}
-	}
-	conn, err := m.create(ctx, m.containerName(), next, func(conn *Conn) error {
-		if from != nil {
-			return m.restore(ctx, conn, was, from, nil)
-		}
-		return m.putBack(ctx, conn, carried)
-	})
-	if err != nil {
-		m.carried(was, nil) // to drop what is of no use
-		return nil, err
-	}
-	os.RemoveAll(m.carryDir())
-	conn.Notices = slices.Concat(conn.Notices, notices, m.leftBehind(was, next))
-	return conn, nil
-}
-
-// create makes a container under the given name, and calls prepare once its
-// guest has answered. It completes and saves r. After an error, no container
-// is left.
-func (m *Manager) create(ctx context.Context, name string, r *Record, prepare func(*Conn) error) (*Conn, error) {
+// create makes a container under the given name, and completes and saves r. filler,
+// if set, gives the container its files. After an error, no container is left.
+func (m *Manager) create(ctx context.Context, name string, r *Record, filler *replacement) (*Conn, error) {
 	s := &r.Settings
 	s.Image, s.Network = cmp.Or(s.Image, r.Defaults.Image), cmp.Or(s.Network, "open")
 	r.ExtraEnv = nil
@@ -135,53 +114,68 @@ func (m *Manager) create(ctx context.Context, name string, r *Record, prepare fu
 	if r.Layer == "" {
 		r.Image, r.HomeInLayer = *image, false
 	}
-	movable, err := m.placeFiles(r, facts)
-	if err != nil {
+	r.Image.Volumes = image.Volumes // which an old snapshot's record lacks
+	a := attempt{name: name, facts: facts, filler: filler, autoRemove: m.throwaway != "", mayMountGuest: true}
+	if a.mayUseVolumes, err = m.placeFiles(r, facts); err != nil {
 		return nil, err
 	}
-	in := spec.Input{
-		Settings: r.effective(), Defaults: r.Defaults.limits(), DefaultDisk: r.Defaults.Disk, DefaultWorkdir: r.Defaults.Workdir,
-		Facts: facts, Image: r.Image, Host: m.host, KeepHome: r.HomeInLayer,
+	if err := m.chooseGeneration(ctx, r, filler); err != nil {
+		return nil, err
 	}
-	autoRemove := m.throwaway != ""
-	var notices []string
-	for mayMountGuest := true; ; {
-		if r.NamedVolumes {
-			in.VolumePrefix = m.volumePrefix()
-		}
-		plan, err := spec.Build(in)
-		if err != nil {
-			return nil, err
-		}
-		plan.Spec.Name, plan.Spec.AutoRemove = name, autoRemove
-		guestMounted, answered := mayMountGuest && m.mountGuest(ctx, r, plan, facts), false
-		conn, err := m.launch(ctx, r, plan, facts, func(conn *Conn) error {
-			answered = true
-			return prepare(conn)
-		})
-		_, refused := errors.AsType[*wire.Error](err)
-		switch {
-		case err == nil:
-			if !mayMountGuest {
+	for {
+		conn, err := m.launch(ctx, r, &a)
+		if err == nil {
+			if !a.mayMountGuest {
 				home.WriteFile(m.guestMountFailedMarker(), nil)
 			}
-			conn.Notices = slices.Concat(plan.Notices, notices, conn.Notices, m.claim(r))
+			m.log.Info("container made", "sandbox", m.ID(), "container", conn.Container, "image", s.Image)
+			conn.Notices = slices.Concat(a.plan.Notices, a.notices, conn.Notices, m.claim(r))
 			return conn, nil
-		case errors.Is(err, engine.ErrNoQuota) && !in.NoQuota:
-			in.NoQuota = true
-		case guestMounted && !answered && !refused && ctx.Err() == nil:
-			mayMountGuest = false // the engine may not see the cache, or run programs from it
-		case errors.Is(err, errVanished) && autoRemove:
-			autoRemove = false // once more, to read its log
-		case errors.Is(err, engine.ErrNoSource) && movable && !r.NamedVolumes && !hasFiles(s.PersistDir) && blames(err, plan.Own):
-			r.NamedVolumes = true
-			notices = append(notices, fmt.Sprintf("the engine cannot see %s, so /root and /workspace are kept in %s", s.PersistDir, m.filesPlace(r)))
-		case errors.Is(err, engine.ErrNoSource):
-			return nil, hint.With(fmt.Errorf("%w; share that directory with the engine's machine, or copy its files in", err), hint.Copy)
-		default:
-			return nil, err
+		} else if m.fallBack(ctx, r, &a, err) {
+			continue
+		} else if errors.Is(err, engine.ErrNoSource) {
+			err = hint.With(fmt.Errorf("%w; share that directory with the engine's machine, or copy its files in", err), hint.Copy)
 		}
+		return nil, err
 	}
+}
+
+// chooseGeneration decides which volumes a new container mounts: new ones for
+// the files of a snapshot, and otherwise those that the sandbox has.
+func (m *Manager) chooseGeneration(ctx context.Context, r *Record, filler *replacement) error {
+	r.Generation = ""
+	if !r.Persistent() {
+		return nil
+	} else if filler != nil && filler.from != nil {
+		return filler.beginStaging(ctx)
+	}
+	list, err := m.loadVolumeList()
+	if err == nil {
+		r.Generation = list.Generation
+	}
+	return err
+}
+
+// fallBack changes the next attempt to do without what made the last one fail, and
+// reports whether it could. Each case can apply only once.
+func (m *Manager) fallBack(ctx context.Context, r *Record, a *attempt, failure error) bool {
+	_, guestRefused := errors.AsType[*wire.Error](failure)
+	switch dir := r.Settings.PersistDir; {
+	case a.plan == nil:
+		return false
+	case errors.Is(failure, engine.ErrNoQuota) && !a.noQuota:
+		a.noQuota = true
+	case r.guestMounted() && !a.answered && !guestRefused && ctx.Err() == nil:
+		a.mayMountGuest = false // the engine may not see the cache, or run programs from it
+	case errors.Is(failure, errVanished) && a.autoRemove:
+		a.autoRemove = false // once more, to read its log
+	case errors.Is(failure, engine.ErrNoSource) && a.mayUseVolumes && !r.NamedVolumes && !hasFiles(dir) && blames(failure, a.plan.Own):
+		r.NamedVolumes = true
+		a.notices = append(a.notices, fmt.Sprintf("the engine cannot see %s, so /root and /workspace are kept in %s", dir, m.filesPlace(r)))
+	default:
+		return false
+	}
+	return true
 }
 
 // blames reports whether err names the source of one of the mounts.

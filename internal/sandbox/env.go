@@ -59,7 +59,11 @@ func (m *Manager) forwarded() (set map[string]string, unset []string, err error)
 // renewEgress reads the rules and keys afresh, checks the variables bound for a
 // command against them, and returns the tokens.
 func (h *Handle) renewEgress(ctx context.Context, conn *Conn, forwarded, own map[string]string) (map[string]string, error) {
-	grant, notices, err := h.manager.grant(h.manager.latest(conn.Record))
+	r, err := h.manager.latest(conn)
+	if err != nil {
+		return nil, err
+	}
+	grant, notices, err := h.manager.grant(r)
 	if err != nil {
 		return nil, err
 	}

@@ -24,24 +24,23 @@ import (
 // lasts gets a copy: it must not depend on a cache, and takes a newer guest at
 // each start.
 
-// mountGuest adds the guest and its boot file to the plan, and reports whether it could.
-func (m *Manager) mountGuest(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts) bool {
+// mountGuest adds the guest and its boot file to the plan, if they will serve.
+func (m *Manager) mountGuest(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts) {
 	s := &plan.Spec
 	local := runtime.GOOS == "linux" && !facts.Remote && !facts.SELinux && !facts.Snap
 	// Only root can make the guest's directories for itself.
 	plain := s.User == "0:0" && !s.ReadOnly && !plan.Supervised && !r.Proxied()
 	refused := exists(m.guestMountFailedMarker()) && !olderThan(m.guestMountFailedMarker(), 24*time.Hour)
 	if !s.AutoRemove || s.Name != m.containerName() || !local || !plain || refused {
-		return false
+		return
 	}
 	program, err := m.guestFile(ctx, r.Image.Arch)
 	if err != nil || os.MkdirAll(filepath.Dir(m.bootPath()), 0o700) != nil || os.WriteFile(m.bootPath(), nil, 0o600) != nil {
-		return false
+		return
 	}
 	s.Mounts = append(s.Mounts,
 		engine.Mount{Kind: engine.Bind, Source: program, Target: wire.Program, ReadOnly: true},
 		engine.Mount{Kind: engine.Bind, Source: m.bootPath(), Target: wire.BootFile, ReadOnly: true})
-	return true
 }
 
 // guestFile returns the path of a file that holds the guest.
@@ -80,8 +79,8 @@ func (m *Manager) guestMountFailedMarker() string {
 func (r *Record) guestMounted() bool { return r.mounted(wire.BootFile) }
 
 // installMounted is install for a container that has its guest mounted.
-func (m *Manager) installMounted(ctx context.Context, id string, boot []byte, makeRoom bool) error {
-	if !makeRoom {
+func (m *Manager) installMounted(ctx context.Context, id string, boot []byte, why occasion) error {
+	if why != whileRunning {
 		return os.WriteFile(m.bootPath(), boot, 0o600)
 	}
 	var archive bytes.Buffer

@@ -49,8 +49,10 @@ func (m *Manager) openHandle(ctx context.Context, want Want) (_ *Handle, err err
 	if _, _, err := m.forwarded(); err != nil {
 		return nil, err
 	}
-	if err := m.dialEngine(ctx); err != nil {
-		return nil, err
+	if m.Engine == nil {
+		if err := m.dialEngine(ctx); err != nil {
+			return nil, err
+		}
 	}
 	h := &Handle{manager: m, turn: make(chan struct{}, 1), reported: map[string]bool{}}
 	h.life, h.end = context.WithCancel(context.Background())
@@ -120,11 +122,16 @@ const maxNotices = 64
 func (h *Handle) Notify(notices []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, text := range notices {
-		if len(h.notices) < maxNotices {
-			h.notices = append(h.notices, wire.Printable(text))
-		}
+	notices = printable(notices)
+	h.notices = append(h.notices, notices[:max(0, min(len(notices), maxNotices-len(h.notices)))]...)
+}
+
+// printable makes the guest's notices safe to show.
+func printable(notices []string) (safe []string) {
+	for _, text := range notices[:min(len(notices), maxNotices)] {
+		safe = append(safe, wire.Printable(text))
 	}
+	return safe
 }
 
 // notifyOnce queues notices of conditions that each command would find again.

@@ -15,21 +15,32 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// install copies the guest and its files into a container. makeRoom asks a guest
-// that is running there to make room for a connection.
-func (m *Manager) install(ctx context.Context, id string, r *Record, makeRoom bool) error {
-	if booter, ok := m.Engine.(engine.Booter); ok && (!makeRoom || r.Image.ID == "") {
-		_, err := m.bootAndInstall(ctx, booter, id, new(*r)) // others may be reading r
+// An occasion is why the guest is being put into a container.
+type occasion int
+
+const (
+	beforeStart occasion = iota
+	// beforeFilling keeps the image's entrypoint from running until the first hello.
+	beforeFilling
+	// whileRunning mends a guest that does not answer, and asks it to make room
+	// for a connection.
+	whileRunning
+)
+
+// install copies the guest and its files into a container.
+func (m *Manager) install(ctx context.Context, id string, r *Record, why occasion) error {
+	if booter, ok := m.Engine.(engine.Booter); ok && (why != whileRunning || r.Image.ID == "") {
+		_, err := m.bootAndInstall(ctx, booter, id, new(*r), beforeStart) // others may be reading r
 		return err
 	}
 	if r.guestMounted() {
-		boot, err := json.Marshal(m.boot(r))
+		boot, err := json.Marshal(m.boot(r, why))
 		if err != nil {
 			return err
 		}
-		return m.installMounted(ctx, id, boot, makeRoom)
+		return m.installMounted(ctx, id, boot, why)
 	}
-	archive, err := m.guestArchive(ctx, r, makeRoom)
+	archive, err := m.guestArchive(ctx, r, why)
 	if err != nil {
 		return err
 	}
@@ -41,10 +52,10 @@ func (m *Manager) install(ctx context.Context, id string, r *Record, makeRoom bo
 
 // bootAndInstall starts a container, and completes r with what its image
 // turns out to be. Another node may have another CPU, or a newer image.
-func (m *Manager) bootAndInstall(ctx context.Context, booter engine.Booter, id string, r *Record) (notices []string, err error) {
+func (m *Manager) bootAndInstall(ctx context.Context, booter engine.Booter, id string, r *Record, why occasion) (notices []string, err error) {
 	return booter.Boot(ctx, id, r.installDir(), func(image *engine.Image) (io.Reader, error) {
 		r.Image, r.User = *image, image.User
-		return m.guestArchive(ctx, r, false)
+		return m.guestArchive(ctx, r, why)
 	})
 }
 
@@ -57,12 +68,12 @@ func (r *Record) installDir() string {
 	return "/"
 }
 
-func (m *Manager) guestArchive(ctx context.Context, r *Record, makeRoom bool) (io.Reader, error) {
+func (m *Manager) guestArchive(ctx context.Context, r *Record, why occasion) (io.Reader, error) {
 	program, err := m.guests.Get(ctx, r.Image.Arch)
 	if err != nil {
 		return nil, err
 	}
-	boot, err := json.Marshal(m.boot(r))
+	boot, err := json.Marshal(m.boot(r, why))
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +92,7 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, makeRoom bool) (i
 	if r.Proxied() {
 		add(wire.Roots, tar.TypeReg, 0o644, egress.PublicRoots())
 	}
-	if makeRoom {
+	if why == whileRunning {
 		add(wire.RoomRequest, tar.TypeReg, 0o644, nil)
 	} else {
 		// The guest may not be root. One that is closes these to other users.
@@ -91,11 +102,11 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, makeRoom bool) (i
 	return &archive, w.Close()
 }
 
-func (m *Manager) boot(r *Record) wire.Boot {
+func (m *Manager) boot(r *Record, why occasion) wire.Boot {
 	boot := wire.Boot{
 		Version: 1, Instance: r.Instance, User: r.User, ImageEnv: r.Image.Env, ImageDir: r.Image.WorkingDir, Own: r.Own,
 		Supervised: r.Supervised, Throwaway: m.throwaway != "", Proxy: r.Proxied(), Settings: r.guestSettings(),
-		Volatile: "/tmp",
+		Volatile: "/tmp", Held: why == beforeFilling,
 	}
 	if !r.Supervised {
 		boot.Entrypoint = r.Image.Entrypoint

@@ -16,7 +16,41 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
-// adopt notes a plan's outcome in the record, and completes the plan's spec.
+// An attempt is one try at making a container. The next starts from what this
+// one has found that the engine cannot do.
+type attempt struct {
+	name   string
+	facts  engine.Facts
+	filler *replacement // may be nil
+
+	autoRemove, mayMountGuest, mayUseVolumes, noQuota bool
+	notices                                           []string
+
+	plan     *spec.Plan
+	answered bool // the guest did
+}
+
+// plan describes the container, in a.plan and in r.
+func (m *Manager) plan(ctx context.Context, r *Record, a *attempt) (err error) {
+	in := spec.Input{
+		Settings: r.effective(), Defaults: r.Defaults.limits(), DefaultDisk: r.Defaults.Disk, DefaultWorkdir: r.Defaults.Workdir,
+		Facts: a.facts, Image: r.Image, Host: m.host, KeepHome: r.HomeInLayer, NoQuota: a.noQuota,
+	}
+	if r.NamedVolumes {
+		in.VolumePrefix = m.volumePrefix(r.Generation)
+	}
+	if a.plan, err = spec.Build(in); err != nil {
+		return err
+	}
+	a.plan.Spec.Name, a.plan.Spec.AutoRemove, a.answered = a.name, a.autoRemove, false
+	if a.mayMountGuest {
+		m.mountGuest(ctx, r, a.plan, a.facts)
+	}
+	m.adopt(r, a.plan)
+	return nil
+}
+
+// adopt records a plan's outcome in the record, and completes the plan's spec.
 func (m *Manager) adopt(r *Record, plan *spec.Plan) {
 	s := &plan.Spec
 	s.Mounts = append(s.Mounts, engine.Mount{Kind: engine.Tmpfs, Target: wire.RunDir, Options: []string{"noexec", "nosuid", "size=256m", "mode=1777"}})
@@ -27,7 +61,9 @@ func (m *Manager) adopt(r *Record, plan *spec.Plan) {
 	}
 	r.Version, r.Instance, r.Name = recordVersion, newID(), m.Identity.Name
 	r.User, r.Supervised, r.HostDirMount = plan.User, plan.Supervised, plan.HostDirMount
-	r.Own, r.Mounts, r.ExtraEnv = targets(plan.Own), targets(s.Mounts), map[string]string{}
+	r.Own = targets(plan.Own)
+	m.adoptVolumes(r, s)
+	r.Mounts, r.ExtraEnv = targets(s.Mounts), map[string]string{}
 	for _, entry := range s.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		if own, stated := r.Settings.Env[name]; !stated || own != value {
@@ -48,9 +84,12 @@ func targets(mounts []engine.Mount) (all []string) {
 
 func (r *Record) mounted(target string) bool { return slices.Contains(r.Mounts, target) }
 
-// launch is one attempt at a plan.
-func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts, prepare func(*Conn) error) (_ *Conn, err error) {
-	m.adopt(r, plan)
+// launch makes one attempt at a container.
+func (m *Manager) launch(ctx context.Context, r *Record, a *attempt) (_ *Conn, err error) {
+	if err := m.plan(ctx, r, a); err != nil {
+		return nil, err
+	}
+	plan := a.plan
 	if _, _, err := m.grant(r); err != nil {
 		return nil, err // the extra args' variables are known now
 	}
@@ -60,16 +99,25 @@ func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts 
 			return nil, err
 		}
 	}
-	var made []string
+	newVolumes, err := m.listVolumes(r)
+	if err != nil {
+		return nil, err
+	}
+	var newDirs []string
 	defer func() {
-		for _, dir := range slices.Backward(made) {
-			if err != nil {
-				os.Remove(dir)
-			}
+		if err != nil {
+			m.removeUnused(ctx, r, newDirs, newVolumes)
 		}
 	}()
+	why := beforeStart
+	if a.filler != nil {
+		why = beforeFilling
+		if err := a.filler.beforeStart(ctx, newVolumes); err != nil {
+			return nil, err
+		}
+	}
 	if r.Persistent() && !r.NamedVolumes {
-		if made, err = makeOwnDirs(r.Settings.PersistDir, plan.Own); err != nil {
+		if newDirs, err = makeOwnDirs(r.Settings.PersistDir, plan.Own); err != nil {
 			return nil, fmt.Errorf("cannot make the sandbox's directories: %w", err)
 		}
 	}
@@ -92,19 +140,20 @@ func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts 
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the container: %w", err)
 	}
-	notices, err := m.firstStart(ctx, id, r)
+	notices, err := m.firstStart(ctx, id, r, why)
 	if err != nil {
 		return nil, err
 	}
-	if conn, err = m.attach(ctx, id, r); err != nil {
+	if conn, err = m.attach(ctx, id, r, why == beforeFilling); err != nil {
 		return nil, m.explainFailure(ctx, id, r, err)
 	}
-	conn.Notices = append(notices, conn.Notices...)
-	if err := checkMounts(ctx, conn, plan, facts); err != nil {
+	conn.name, conn.Notices = a.name, append(notices, conn.Notices...)
+	if err := checkMounts(ctx, conn, plan, a.facts); err != nil {
 		return nil, err
 	}
-	if prepare != nil {
-		if err := prepare(conn); err != nil {
+	a.answered = true
+	if a.filler != nil {
+		if err := a.filler.fill(ctx, conn); err != nil {
 			return nil, err
 		}
 	}
@@ -113,17 +162,36 @@ func (m *Manager) launch(ctx context.Context, r *Record, plan *spec.Plan, facts 
 			return nil, err
 		}
 	}
-	if err := m.store().Save(ctx, id, r); err != nil {
+	if err := m.saveRecord(ctx, id, r); err != nil {
 		return nil, err
 	}
 	return conn, nil
 }
 
-func (m *Manager) firstStart(ctx context.Context, id string, r *Record) (notices []string, err error) {
-	if booter, ok := m.Engine.(engine.Booter); ok {
-		return m.bootAndInstall(ctx, booter, id, r)
+// removeUnused deletes the empty directories that were made for a container that
+// has failed, and the volumes in which the engine has put only the image's files.
+func (m *Manager) removeUnused(ctx context.Context, r *Record, dirs, newVolumes []string) {
+	for _, dir := range slices.Backward(dirs) {
+		os.Remove(dir)
 	}
-	if err := m.install(ctx, id, r, false); err != nil {
+	var volumes []string
+	for _, p := range m.places(r) {
+		if p.declared && slices.Contains(newVolumes, p.volume) {
+			volumes = append(volumes, p.volume)
+		}
+	}
+	if volumes != nil {
+		ctx, cancel := detached(ctx)
+		defer cancel()
+		m.removeVolumes(ctx, volumes)
+	}
+}
+
+func (m *Manager) firstStart(ctx context.Context, id string, r *Record, why occasion) (notices []string, err error) {
+	if booter, ok := m.Engine.(engine.Booter); ok {
+		return m.bootAndInstall(ctx, booter, id, r, why)
+	}
+	if err := m.install(ctx, id, r, why); err != nil {
 		return nil, err
 	}
 	if err := m.Engine.Start(ctx, id); err != nil {

@@ -42,14 +42,26 @@ func (m *Manager) entry(c *engine.Container) Entry {
 func (m *Manager) Inspect(ctx context.Context) (Entry, error) {
 	c, err := m.Engine.Find(ctx, m.containerName())
 	if errors.Is(err, engine.ErrNotFound) && m.replacing() {
-		c, err = m.Engine.Find(ctx, m.nextName())
+		if next, nextErr := m.Engine.Find(ctx, m.nextName()); nextErr == nil && m.takesOver(next) {
+			c, err = next, nil
+		}
 	}
 	if errors.Is(err, engine.ErrNotFound) || err == nil && !m.owns(c) {
 		return Entry{}, m.notFound()
 	} else if err != nil {
 		return Entry{}, err
 	}
+	if _, _, err := m.recordOf(c); err != nil && !errors.Is(err, errNewer) {
+		return Entry{}, err
+	}
 	return m.entry(c), nil
+}
+
+// takesOver reports whether a replacement container has become the sandbox in all
+// but its name.
+func (m *Manager) takesOver(next *engine.Container) bool {
+	_, saved, _ := m.recordOf(next)
+	return saved || m.throwaway != ""
 }
 
 // containers lists the profile's containers. One that somebody else has made
@@ -73,7 +85,7 @@ func (m *Manager) List(ctx context.Context) ([]Entry, error) {
 	}
 	for _, c := range all {
 		// A sandbox has two containers while one replaces the other.
-		if owner := m.of(&c); c.Name != owner.nextName() || !names[owner.containerName()] {
+		if owner := m.of(&c); c.Name != owner.nextName() || !names[owner.containerName()] && owner.takesOver(&c) {
 			entries = append(entries, m.entry(&c))
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
-	"os"
 	"strings"
 	"time"
 
@@ -32,6 +31,8 @@ type Manager struct {
 	guests    guestbin.Source
 	progress  func(message string, done, total int64)
 	log       *slog.Logger
+	// beforeDiskStep is set by tests alone. See diskStep.
+	beforeDiskStep func(what string) error
 }
 
 // Named returns a manager for another sandbox of the profile.
@@ -76,11 +77,6 @@ func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
 	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Minute, cancel) })
 	return late, func() { stop(); cancel() }
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -14,9 +14,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
-// persistentDirs are the directories in a PersistDir.
-var persistentDirs = [...]string{"home", "workspace"}
-
 // makeOwnDirs makes the sources of hutch's own binds, and returns those that
 // were not there. The parent is private, since what is in it may be open to all.
 func makeOwnDirs(parent string, own []engine.Mount) (made []string, err error) {
@@ -37,13 +34,18 @@ func makeOwnDirs(parent string, own []engine.Mount) (made []string, err error) {
 
 // hasFiles reports whether a PersistDir holds anything, or may.
 func hasFiles(persistDir string) bool {
-	for _, name := range persistentDirs {
-		entries, err := firstEntries(filepath.Join(persistDir, name))
-		if len(entries) > 0 || errors.Is(err, fs.ErrPermission) {
+	for _, name := range persistentNames {
+		if hasEntries(filepath.Join(persistDir, name)) {
 			return true
 		}
 	}
 	return false
+}
+
+// hasEntries reports whether a directory holds anything, or may.
+func hasEntries(dir string) bool {
+	entries, err := firstEntries(dir)
+	return len(entries) > 0 || errors.Is(err, fs.ErrPermission)
 }
 
 func firstEntries(dir string) ([]fs.DirEntry, error) {

@@ -26,12 +26,14 @@ func (m *Manager) open(ctx context.Context, want Want) (*Conn, error) {
 
 func (m *Manager) findOrCreate(ctx context.Context, want Want) (*Conn, error) {
 	if m.throwaway != "" && want.Last == nil {
-		return m.createFirst(ctx, want)
-	}
-	if conn := m.attachUnchanged(ctx, want); conn != nil {
+		// Throwaways start side by side, unless files that they may share are changing.
+		if !m.mayPersist() || want.Snapshot == "" && !exists(m.stagingPath()) {
+			return m.createFirst(ctx, want)
+		}
+	} else if conn := m.attachUnchanged(ctx, want); conn != nil {
 		return conn, nil
 	}
-	ctx, unlock, err := m.store().Lock(ctx)
+	ctx, unlock, err := m.lock(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +52,7 @@ func (m *Manager) findOrCreate(ctx context.Context, want Want) (*Conn, error) {
 // attachUnchanged is the common case, which needs no lock: the container runs and
 // nothing has changed. In any other, and on any failure, it returns nil.
 func (m *Manager) attachUnchanged(ctx context.Context, want Want) *Conn {
-	if want.Recreate || want.New || exists(m.carryDir()) {
+	if want.Recreate || want.New || m.replacing() {
 		return nil
 	}
 	c, err := m.Engine.Find(ctx, m.containerName())
@@ -61,7 +63,7 @@ func (m *Manager) attachUnchanged(ctx context.Context, want Want) *Conn {
 	if err != nil || !saved || !bytes.Equal(was.with(want).encode(), was.encode()) {
 		return nil
 	}
-	conn, err := m.attach(ctx, c.ID, was)
+	conn, err := m.attach(ctx, c.ID, was, false)
 	if err != nil {
 		return nil
 	}
@@ -69,13 +71,25 @@ func (m *Manager) attachUnchanged(ctx context.Context, want Want) *Conn {
 	return conn
 }
 
+// reconcile is one attempt at open, with the lock held.
 func (m *Manager) reconcile(ctx context.Context, want Want) (*Conn, error) {
-	c, err := m.find(ctx)
-	if errors.Is(err, engine.ErrNotFound) {
-		return m.createAbsent(ctx, want)
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot look for the sandbox: %w", err)
+	c, notices, err := m.recover(ctx)
+	var conn *Conn
+	switch {
+	case errors.Is(err, engine.ErrNotFound):
+		conn, err = m.createAbsent(ctx, want)
+	case err != nil:
+		err = fmt.Errorf("cannot look for the sandbox: %w", err)
+	default:
+		conn, err = m.openExisting(ctx, c, want)
 	}
+	if err == nil {
+		conn.Notices = append(notices, conn.Notices...)
+	}
+	return conn, err
+}
+
+func (m *Manager) openExisting(ctx context.Context, c *engine.Container, want Want) (*Conn, error) {
 	was, saved, err := m.recordOf(c)
 	if err != nil {
 		return nil, err
@@ -89,9 +103,15 @@ func (m *Manager) reconcile(ctx context.Context, want Want) (*Conn, error) {
 	if want.New {
 		return nil, m.nameTaken()
 	}
-	notices, err := m.settle(ctx, c, was)
+	if !saved {
+		if err := m.checkRulesKnown(c, was, want); err != nil {
+			return nil, err
+		}
+	}
+	notices, err := m.recoverBackups(ctx, c, was)
 	if err != nil && want.Recreate && ctx.Err() == nil {
-		notices, err = m.giveUpCarried()
+		notices = make([]string, 1)
+		notices[0], err = m.abandonBackups(m.backupDir())
 	}
 	if err != nil {
 		return nil, err
@@ -132,7 +152,7 @@ func (m *Manager) change(ctx context.Context, c *engine.Container, was *Record, 
 		}
 		notices = append(notices, why+", so the container was replaced: /root and /workspace are kept, but installed packages, other files, sessions and processes are gone")
 		next.Defaults = want.Defaults.over(was.Defaults)
-		conn, err = m.replace(ctx, c, was, next, nil)
+		conn, err = m.replace(ctx, c, was, next)
 	} else {
 		conn, err = m.reuse(ctx, c, next, drift.Limits)
 	}
@@ -161,7 +181,7 @@ func (m *Manager) reuse(ctx context.Context, c *engine.Container, r *Record, new
 	// The record must follow the limits, even if the caller gives up now.
 	saving, cancel := detached(ctx)
 	defer cancel()
-	if err := m.store().Save(saving, c.ID, r); err != nil {
+	if err := m.saveRecord(saving, c.ID, r); err != nil {
 		return nil, err
 	}
 	conn, err := m.revive(ctx, c, r)

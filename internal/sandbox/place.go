@@ -43,39 +43,49 @@ func (m *Manager) persistDir(stated string, d Defaults) string {
 
 func (m *Manager) ownDir() string { return filepath.Join(m.Dirs.Data, "sandboxes", m.Identity.ID()) }
 
-func (m *Manager) volumePrefix() string { return "hutch-" + m.Identity.ID() }
-
-// volumesMarker is a file that outlives the record, and says that the sandbox's
-// files are in named volumes.
-func (m *Manager) volumesMarker() string { return m.enginePath(m.Identity.ID(), "volumes") }
-
-func (m *Manager) usesVolumes() bool { return exists(m.volumesMarker()) }
-
 // stillKept reports whether a sandbox has persistent files that nobody has purged.
 func (m *Manager) stillKept(r *Record) bool {
 	if r.NamedVolumes {
 		return r.Persistent() && (m.usesVolumes() || m.Traits.SharedNames)
 	}
-	return r.Persistent() && slices.ContainsFunc(persistentDirs[:], func(name string) bool { return exists(filepath.Join(r.Settings.PersistDir, name)) })
+	return r.Persistent() && slices.ContainsFunc(m.places(r), func(p place) bool { return p.dir != "" && exists(p.dir) })
 }
 
 // filesPlace says where a sandbox's persistent files are.
 func (m *Manager) filesPlace(r *Record) string {
 	if describe := m.Traits.DescribeVolumes; describe != nil {
-		return describe(m.volumePrefix())
+		return describe(m.volumePrefix(""))
 	} else if r.NamedVolumes {
-		return fmt.Sprintf("the volumes %s-home and %[1]s-workspace", m.volumePrefix())
+		return fmt.Sprintf("the volumes %s-home and %[1]s-workspace", m.volumePrefix(r.Generation))
 	}
 	return r.Settings.PersistDir
 }
 
-// leftBehind tells of persistent files that a new container does not mount.
-func (m *Manager) leftBehind(was, next *Record) []string {
-	if was.Persistent() && (!next.Persistent() || m.filesPlace(next) != m.filesPlace(was) ||
-		slices.ContainsFunc(was.Own, func(t string) bool { return !slices.Contains(next.Own, t) })) {
-		return []string{"the persistent files that are no longer mounted stay in " + m.filesPlace(was)}
+// hasKeptFiles reports whether an earlier sandbox of the name has left files where
+// the one that r describes would keep its own.
+func (m *Manager) hasKeptFiles(r *Record) bool {
+	if !m.mayPersist() {
+		return false
 	}
-	return nil
+	list, err := m.loadVolumeList()
+	return err != nil || len(list.of(list.Generation)) > 0 || hasFiles(m.persistDir(r.Settings.PersistDir, r.Defaults))
+}
+
+// leftBehind tells of persistent files that a new container does not mount.
+func (m *Manager) leftBehind(was, next *Record) (notices []string) {
+	now := m.places(next)
+	for _, p := range m.places(was) {
+		// A restore moves the files to volumes with other names.
+		mounted := slices.ContainsFunc(now, func(q place) bool { return q.target == p.target && q.persistent() && q.dir == p.dir })
+		switch {
+		case mounted || !p.persistent():
+		case !p.declared:
+			notices = append(notices, "the persistent files that are no longer mounted stay in "+m.filesPlace(was))
+		case next.Generation == was.Generation || !next.Persistent():
+			notices = append(notices, fmt.Sprintf("the files of %s are no longer mounted, and stay in the volume %s", p.target, p.volume))
+		}
+	}
+	return slices.Compact(notices)
 }
 
 // sharer describes another sandbox of this engine that keeps its files where r

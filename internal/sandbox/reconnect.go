@@ -128,7 +128,7 @@ func (h *Handle) reopen(ctx context.Context, want Want) error {
 // a job behind the proxy has no way out.
 func (h *Handle) keepConnected(conn *Conn) {
 	<-conn.Link.Done()
-	if !h.manager.Traits.StreamsDrop {
+	if !h.manager.Traits.StreamsDrop && !conn.Link.Stalled() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(h.life, reconnectGrace)
@@ -170,7 +170,7 @@ func (m *Manager) attachRunning(ctx context.Context, container string) (*Conn, e
 	if err != nil {
 		return nil, err
 	}
-	return m.attach(ctx, c.ID, r)
+	return m.attach(ctx, c.ID, r, false)
 }
 
 // findRunning returns errNotRunning for a container in any other state.
@@ -192,7 +192,7 @@ func (m *Manager) resume(ctx context.Context, container string) error {
 		_, _, err := m.findRunning(ctx, container)
 		return err
 	}
-	ctx, unlock, err := m.store().Lock(ctx) // a snapshot pauses the container too
+	ctx, unlock, err := m.store().Lock(ctx) // a snapshot may have paused the container
 	if err != nil {
 		return err
 	}

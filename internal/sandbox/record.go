@@ -3,8 +3,8 @@ package sandbox
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
@@ -43,6 +43,9 @@ type Record struct {
 	Rules    egress.Rules  `json:"egress,omitzero"`
 	// ImageChosen says that the user named the image.
 	ImageChosen bool `json:"image_chosen,omitzero"`
+	// Chosen has the keys of the settings that a flag, a program or a snapshot chose
+	// for this sandbox. It is nil in a record from before that was remembered.
+	Chosen []string `json:"chosen,omitzero"`
 	// Layer is the snapshot image that stands in for Settings.Image, if any.
 	Layer string       `json:"layer,omitzero"`
 	Image engine.Image `json:"image"` // Settings.Image's own configuration
@@ -50,14 +53,20 @@ type Record struct {
 	HomeInLayer bool `json:"home_in_layer,omitzero"`
 	// NamedVolumes says that the persistent files are with the engine.
 	NamedVolumes bool `json:"named_volumes,omitzero"`
+	// Generation is part of the names of the sandbox's volumes. Each restore has its own.
+	Generation string `json:"generation,omitzero"`
 
 	// What the plan came to.
 	User         string            `json:"user,omitzero"`
 	Supervised   bool              `json:"supervised,omitzero"`
-	Own          []string          `json:"own"`    // the mounts that hold the user's files
+	Own          []string          `json:"own"`    // hutch's mounts that hold the user's files
 	Mounts       []string          `json:"mounts"` // all of them
 	HostDirMount string            `json:"host_dir_mount,omitzero"`
 	ExtraEnv     map[string]string `json:"extra_env,omitzero"` // beyond Settings.Env
+	// Volumes has the targets of the volumes that the image or the user asked for
+	// without a name, and VolumesNamed says that hutch has given them names.
+	Volumes      []string `json:"volumes,omitzero"`
+	VolumesNamed bool     `json:"volumes_named,omitzero"`
 }
 
 // Defaults stand in for settings that the user has not stated.
@@ -148,18 +157,43 @@ func (m *Manager) recordOf(c *engine.Container) (r *Record, saved bool, err erro
 	if r, err = labelledRecord(c); err != nil {
 		return nil, false, err
 	}
-	if stored, err := m.store().Load(c); errors.Is(err, errNewer) {
+	// The label has the settings as they were at first, which may allow more than
+	// the user does now. So it is no stand-in for a record that cannot be read.
+	stored, err := m.store().Load(c)
+	if err != nil {
 		return nil, false, err
-	} else if stored != nil && stored.Instance == r.Instance {
-		return stored, true, nil
 	}
-	return r, false, nil
+	if saved = stored != nil && stored.Instance == r.Instance; saved {
+		r = stored
+	}
+	m.findVolumes(r, c)
+	return r, saved, nil
 }
 
-// latest returns r with the changes that other processes have made in place.
-func (m *Manager) latest(r *Record) *Record {
-	if now, _ := m.store().Load(nil); now != nil && now.Instance == r.Instance {
-		return now
+// checkRulesKnown refuses to go by the egress rules in a container's label, when
+// the record that may have narrowed them since has been deleted.
+func (m *Manager) checkRulesKnown(c *engine.Container, labelled *Record, want Want) error {
+	stored, err := m.store().Load(c)
+	if stored != nil || err != nil || m.throwaway != "" || want.Rules != nil || !labelled.Proxied() || !labelled.hasRules() {
+		return err
 	}
-	return r
+	return fmt.Errorf("the record of the sandbox %q is missing, so its egress rules are not known; state them again, or remove the sandbox, which keeps its files",
+		m.Identity.Name)
+}
+
+func (r *Record) hasRules() bool { return !reflect.ValueOf(r.Rules).IsZero() }
+
+// latest returns conn's record with the changes that other processes have made in place.
+func (m *Manager) latest(conn *Conn) (*Record, error) {
+	now, err := m.store().Load(nil)
+	if err != nil {
+		return nil, err
+	}
+	conn.mu.Lock()
+	defer conn.mu.Unlock()
+	if now != nil && now.Instance == conn.Record.Instance {
+		now.Volumes, now.Mounts = conn.Record.Volumes, conn.Record.Mounts // see findVolumes
+		conn.latest = now
+	}
+	return cmp.Or(conn.latest, conn.Record), nil
 }

@@ -54,23 +54,21 @@ func (m *Manager) remount(ctx context.Context, c *engine.Container, r *Record, l
 		return nil, hint.With(fmt.Errorf("cannot start the sandbox again, because %s, which it mounts at %s, has gone; put that back, or recreate the container",
 			lost[i].Source, lost[i].Target), hint.Recreate)
 	}
-	// The directory keeps pruneLayers away until a container uses the image.
-	id := newID()
-	if err := os.MkdirAll(m.snapshotDir(id), 0o700); err != nil {
+	d, err := m.newDraft(ctx)
+	if err != nil {
 		return nil, err
 	}
-	defer m.pruneLayers(ctx)
-	defer os.Remove(m.snapshotDir(id))
+	defer d.discard(ctx)
 	next := *r
-	next.Layer, next.HomeInLayer = m.layerRepository()+":"+id, !r.mounted("/home")
+	next.Layer, next.HomeInLayer = d.Layer, !r.mounted("/home")
 	layers, err := m.layers()
 	if err == nil {
-		err = layers.Commit(ctx, c.ID, next.Layer)
+		err = layers.Commit(ctx, c.ID, next.Layer, false)
 	}
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("cannot start the sandbox again without %s: %w; put that back, or recreate the container", lost[0].Source, err), hint.Recreate)
 	}
-	conn, err := m.replace(ctx, c, r, &next, nil)
+	conn, err := m.replace(ctx, c, r, &next)
 	if err == nil {
 		conn.Notices = slices.Insert(conn.Notices, 0, "the sandbox had stopped and was started again: its processes and jobs are gone, and so are the files that it had in memory; sessions and other files are as they were")
 	}

@@ -16,12 +16,12 @@ import (
 
 // Stop stops the sandbox's container.
 func (m *Manager) Stop(ctx context.Context) error {
-	ctx, unlock, err := m.store().Lock(ctx)
+	ctx, unlock, err := m.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	c, err := m.find(ctx)
+	c, _, err := m.recover(ctx)
 	if errors.Is(err, engine.ErrNotFound) || err == nil && !m.owns(c) {
 		return m.notFound()
 	} else if err != nil {
@@ -38,78 +38,108 @@ func (m *Manager) Remove(ctx context.Context, purge bool) (kept string, err erro
 	if err != nil {
 		return "", err
 	}
-	ctx, unlock, err := m.store().Lock(ctx)
+	ctx, unlock, err := m.lock(ctx)
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
-	c, err := m.find(ctx)
-	if err != nil && !errors.Is(err, engine.ErrNotFound) {
+	r, filled, known, err := m.removeContainer(ctx)
+	if err != nil {
 		return "", err
 	}
-	r, loadErr := m.store().Load(nil)
-	if errors.Is(loadErr, errNewer) {
-		return "", loadErr
-	}
-	known, filled := c != nil || r != nil || loadErr != nil, cmp.Or(r, &Record{})
-	if c != nil {
-		if !m.owns(c) {
-			return "", m.notFound()
-		}
-		if own, saved, err := m.recordOf(c); errors.Is(err, errNewer) {
-			return "", err
-		} else if saved {
-			r, filled = own, own
-		} else if err == nil {
-			r, filled = own, &Record{}
-		}
-		if err := m.Engine.Remove(ctx, c.ID, true); err != nil {
-			return "", err
-		}
-	}
-	r = cmp.Or(r, &Record{})
-	r.Settings.PersistDir, r.NamedVolumes = m.keptIn(r, want), r.NamedVolumes || !r.Persistent() && m.usesVolumes()
-	claim := m.claimPath(r.Settings.PersistDir)
 	if r.Layer != "" {
 		m.pruneLayers(ctx)
 	}
-	var places []string
-	if r.NamedVolumes || exists(r.Settings.PersistDir) {
-		places = append(places, m.filesPlace(r))
-	}
-	if !known && (!purge || places == nil) {
+	r.Settings.PersistDir = m.keptIn(r, want)
+	r.NamedVolumes = r.NamedVolumes || !r.Persistent() && m.usesVolumes()
+	places, err := m.keptPlaces(r)
+	if err != nil {
+		return "", err
+	} else if !known && (!purge || places == nil && m.asideLots(m.Identity.ID()+"-") == nil) {
 		return "", m.notFound()
 	}
-	var shared error
 	if purge {
-		other, err := m.sharer(ctx, r)
-		if other == "" && hasFiles(r.Settings.PersistDir) {
-			other = m.claimant(r.Settings.PersistDir)
-		}
+		return "", m.purgeUnlessShared(ctx, r)
+	}
+	if m.pendingBackups(filled, nil) != nil {
+		aside, err := m.setAsideArchives(m.backupDir())
 		if err != nil {
-			return "", err
-		} else if other != "" {
-			shared = fmt.Errorf("the sandbox %q is removed, but its files are not, because %s keeps its own in %s too; purge that one to delete them",
-				m.Identity.Name, other, m.filesPlace(r))
-		} else if err := m.purge(ctx, r.Settings.PersistDir); err != nil {
-			return "", err // and the record stays, so that it can be run again
-		}
-		os.Remove(claim)
-		os.Remove(filepath.Dir(claim))
-		os.RemoveAll(m.carryDir())
-		egress.Forget(m.Dirs.Egress(), m.egressSandbox())
-		places = nil
-	} else if m.carried(filled, nil) != nil {
-		aside := m.asideDir()
-		if err := moveTo(m.carryDir(), aside); err != nil {
 			return "", err
 		}
 		places = append(places, aside)
 	}
-	if err := m.store().Delete(); err != nil {
-		return "", err
+	return strings.Join(places, " and "), m.store().Delete()
+}
+
+// removeContainer removes the sandbox's container if it has one, even with a record
+// that is damaged. It returns the best record that there is, that of the last container
+// to have been given its files, and whether there was any sign of the sandbox.
+func (m *Manager) removeContainer(ctx context.Context) (r, filled *Record, known bool, err error) {
+	known = m.replacing() || exists(m.stagingPath())
+	c, _, err := m.recover(ctx)
+	if err != nil && !errors.Is(err, engine.ErrNotFound) {
+		return nil, nil, false, err
 	}
-	return strings.Join(places, " and "), shared
+	stored, err := m.store().Load(c)
+	if errors.Is(err, errNewer) {
+		return nil, nil, false, err
+	}
+	known = known || c != nil || stored != nil || err != nil
+	r, filled = cmp.Or(stored, &Record{}), cmp.Or(stored, &Record{})
+	if c == nil {
+		return r, filled, known, nil
+	} else if !m.owns(c) {
+		return nil, nil, false, m.notFound()
+	}
+	if labelled, err := labelledRecord(c); errors.Is(err, errNewer) {
+		return nil, nil, false, err
+	} else if err == nil && labelled.Instance != r.Instance {
+		r, filled = labelled, &Record{}
+	}
+	return r, filled, known, m.Engine.Remove(ctx, c.ID, true)
+}
+
+// keptPlaces says where the persistent files of a removed sandbox are.
+func (m *Manager) keptPlaces(r *Record) (places []string, err error) {
+	list, err := m.loadVolumeList()
+	if err != nil {
+		return nil, err
+	}
+	r.Generation = list.Generation
+	if r.NamedVolumes || exists(r.Settings.PersistDir) {
+		places = append(places, m.filesPlace(r))
+	}
+	for _, name := range list.of(list.Generation) {
+		if !strings.HasSuffix(name, "-home") && !strings.HasSuffix(name, "-workspace") {
+			places = append(places, "the volume "+name)
+		}
+	}
+	return places, nil
+}
+
+// purgeUnlessShared forgets a removed sandbox, and deletes its files unless they are
+// another's too. If that fails the record stays, so that it can be tried again.
+func (m *Manager) purgeUnlessShared(ctx context.Context, r *Record) (err error) {
+	dir := r.Settings.PersistDir
+	claim := m.claimPath(dir)
+	other, err := m.sharer(ctx, r)
+	if err != nil {
+		return err
+	} else if other == "" && hasFiles(dir) {
+		other = m.claimant(dir)
+	}
+	var shared error
+	if other != "" {
+		shared = fmt.Errorf("the sandbox %q is removed, but its files are not, because %s keeps its own in %s too; purge that one to delete them",
+			m.Identity.Name, other, m.filesPlace(r))
+	} else if err := m.purge(ctx, dir); err != nil {
+		return err
+	}
+	os.Remove(claim)
+	os.Remove(filepath.Dir(claim))
+	os.RemoveAll(m.backupDir())
+	egress.Forget(m.Dirs.Egress(), m.egressSandbox())
+	return cmp.Or(m.store().Delete(), shared)
 }
 
 // discard removes a throwaway sandbox. r is nil if it never answered.
@@ -127,10 +157,5 @@ func (m *Manager) discard(ctx context.Context, r *Record) error {
 	if r.Layer != "" {
 		m.pruneLayers(ctx)
 	}
-	if r.Persistent() && m.carried(r, nil) != nil {
-		notice, moveErr := m.setAside(m.carryDir())
-		return cmp.Or(err, moveErr, errors.New(notice))
-	}
-	os.RemoveAll(m.carryDir())
 	return err
 }

@@ -122,7 +122,7 @@ func (m *Manager) want(c Config) (Want, error) {
 			return Want{}, errors.New("mount_cwd: the current directory no longer exists; change to one that does")
 		}
 	}
-	want := Want{Recreate: c.Recreate, Snapshot: c.Snapshot, New: c.MustBeNew}
+	want := Want{Recreate: c.Recreate, Snapshot: c.Snapshot, New: c.MustBeNew, Ambient: c.Ambient}
 	var err error
 	if want.Defaults, err = c.Defaults.normalize(m.host); err != nil {
 		return want, err

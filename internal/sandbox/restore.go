@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
+	"syscall"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
-// usableSnapshot checks all of a snapshot, before anything is given up for it.
+// usableSnapshot checks what can be checked of a snapshot without reading its
+// archives. Those are verified as they are unpacked.
 func (m *Manager) usableSnapshot(ctx context.Context, ref string) (*Snapshot, error) {
 	s, err := m.findSnapshot(ref)
 	if err != nil {
@@ -18,15 +21,10 @@ func (m *Manager) usableSnapshot(ctx context.Context, ref string) (*Snapshot, er
 	}
 	if s.Version > snapshotVersion || s.Record != nil && s.Record.Version > recordVersion {
 		return nil, fmt.Errorf("the snapshot %q was taken %w", ref, errNewer)
-	} else if s.Record == nil || len(s.Archives) != len(s.Record.Own) {
+	} else if s.Record == nil || len(s.Archives) != len(s.Record.targets()) {
 		err = errors.New("its description cannot be read")
 	} else if _, err = m.image(ctx, &Record{Layer: s.Layer}); errors.Is(err, engine.ErrNotFound) {
 		err = fmt.Errorf("this engine does not have its image, %s", s.Layer)
-	}
-	for _, a := range s.Archives {
-		if err == nil {
-			err = a.verify(m.snapshotDir(s.ID))
-		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the snapshot %q cannot be used, and nothing was changed: %w", ref, err)
@@ -38,48 +36,97 @@ func (m *Manager) usableSnapshot(ctx context.Context, ref string) (*Snapshot, er
 func (s *Snapshot) applyTo(r *Record) {
 	r.Layer, r.Image, r.HomeInLayer = s.Layer, s.Record.Image, !s.Record.mounted("/home")
 	r.Settings.Image, r.ImageChosen = s.Record.Settings.Image, s.Record.ImageChosen
+	r.choose("image")
 }
 
-// restore gives a new container the files of s. After an error, the persistent
-// files are as they were, or will be put back. old, if set, is being replaced.
-func (m *Manager) restore(ctx context.Context, conn *Conn, was *Record, s *Snapshot, old *engine.Container) error {
-	m.progress("restoring the sandbox's files", 0, 0)
-	r := conn.Record
-	var undo *carry
-	if r.Persistent() {
-		if other, err := m.sharer(ctx, r); err != nil {
+// heir returns the record of a new sandbox that starts with r's settings. They
+// count as chosen, so that no config file undoes them.
+func (r *Record) heir(want Want) *Record {
+	heir := *r
+	heir.Settings.PersistDir, heir.NamedVolumes, heir.Chosen = "", false, []string{}
+	heir.choose(heir.Settings.Stated()...)
+	if r.hasRules() {
+		heir.choose(egressKey)
+	}
+	next := heir.with(want)
+	next.choose("persist_dir")
+	return next
+}
+
+// beginStaging is called once it is known that r.next is persistent, and where.
+func (r *replacement) beginStaging(ctx context.Context) error {
+	if r.staging == nil {
+		if other, err := r.sharer(ctx, r.next); err != nil {
 			return err
 		} else if other != "" {
-			return fmt.Errorf("the snapshot was not restored, because %s keeps its files in %s too; remove that sandbox, or restore under another name and persist_dir", other, m.filesPlace(r))
+			return fmt.Errorf("the snapshot was not restored, because %s keeps its files in %s too; remove that sandbox, or restore under another name and persist_dir",
+				other, r.filesPlace(r.next))
 		}
-		if old != nil && was.Persistent() {
-			// Its processes could write to the directories that the two share.
-			if err := m.Engine.Stop(ctx, old.ID, stopGrace); err != nil {
-				return err
-			}
-		}
-		undo = &carry{Instance: was.Instance, Place: m.filesPlace(r)}
-		if err := m.pack(ctx, conn, undo); err != nil {
-			return fmt.Errorf("the snapshot was not restored, because the present files cannot be saved first: %w", err)
-		}
-		var cancel func()
-		ctx, cancel = lingering(ctx)
-		defer cancel()
+		r.staging = r.newStaging(r.was)
 	}
-	covered, err := unpackAll(ctx, conn, m.snapshotDir(s.ID), s.Archives, true)
-	if err != nil {
-		if undo != nil {
-			if _, err := unpackAll(ctx, conn, undo.dir, undo.Archives, true); err == nil {
-				os.RemoveAll(undo.dir)
-			}
-		}
-		return fmt.Errorf("the snapshot was not restored: %w", err)
+	r.next.Generation = r.staging.Generation
+	return r.staging.save()
+}
+
+// stageSnapshot unpacks the snapshot beside each of the persistent directories. One
+// that the snapshot has no archive for gets an empty successor.
+func (r *replacement) stageSnapshot(ctx context.Context) error {
+	places := slices.DeleteFunc(r.places(r.next), func(p place) bool { return p.dir == "" || r.staging.has(p.target) })
+	if len(places) > 0 {
+		r.progress("restoring the sandbox's files", 0, 0)
 	}
+	return notRestored(r.staging.fill(ctx, places, nil, func(l *link.Link, p place, _, dst wire.Text) error {
+		i := slices.IndexFunc(r.from.Archives, func(a Archive) bool { return a.Target == p.target })
+		if i < 0 {
+			return nil
+		}
+		a, dir, skip := r.from.Archives[i], r.snapshotDir(r.from.ID), r.next.inner(p.target)
+		if a.hasUnder(dir, skip) {
+			r.notices = append(r.notices, coveredNotice(a))
+		}
+		notices, err := a.upload(ctx, l, dir, wire.Request{Path: dst, Skip: skip})
+		r.notices = append(r.notices, notices...)
+		return err
+	}))
+}
+
+// unpackSnapshot fills the places that are the new container's alone.
+func (r *replacement) unpackSnapshot(ctx context.Context, conn *Conn) error {
+	archives := slices.DeleteFunc(slices.Clone(r.from.Archives), func(a Archive) bool { return r.staging.has(a.Target) })
+	if len(archives) > 0 {
+		r.progress("restoring the sandbox's files", 0, 0)
+	}
+	covered, err := unpack(ctx, conn, r.snapshotDir(r.from.ID), archives, func(string) bool { return true })
 	for _, a := range covered {
-		conn.Notices = append(conn.Notices, fmt.Sprintf("files of the snapshot's %s were not restored, because a mount of yours is there", a.Target))
+		conn.Notices = append(conn.Notices, coveredNotice(a))
 	}
-	if r.mounted("/workspace") && !slices.Contains(r.Own, "/workspace") {
-		conn.Notices = append(conn.Notices, "/workspace is a mount of yours, so it is shared with the host and no part of the snapshot")
+	conn.Notices = append(conn.Notices, r.next.unsavedNotices()...)
+	return notRestored(err)
+}
+
+func coveredNotice(a Archive) string {
+	return fmt.Sprintf("files of the snapshot's %s were not restored, because a mount of yours is there", a.Target)
+}
+
+func notRestored(err error) error {
+	if errors.Is(err, syscall.ENOSPC) {
+		return fmt.Errorf("the snapshot was not restored, and nothing was changed: %w; it needs room beside the present files, so delete some, or purge the sandbox first", err)
+	} else if err != nil {
+		return fmt.Errorf("the snapshot was not restored, and nothing was changed: %w", err)
 	}
 	return nil
+}
+
+// Restore takes the sandbox back to a snapshot, given by id or name.
+func (h *Handle) Restore(ctx context.Context, snapshot string) error {
+	if snapshot == "" {
+		return fmt.Errorf("the snapshot with no name was %w; give an id or a name", ErrNotFound)
+	}
+	if err := h.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer h.releaseTurn()
+	want := h.conn.again()
+	want.Recreate, want.Snapshot = true, snapshot
+	return h.untilClosed(ctx, func(ctx context.Context) error { return h.reopen(ctx, want) })
 }

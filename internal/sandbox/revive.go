@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,33 +10,6 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
-
-// find returns the sandbox's container. It finishes or undoes a replacement
-// that was cut short.
-func (m *Manager) find(ctx context.Context) (*engine.Container, error) {
-	c, err := m.Engine.Find(ctx, m.containerName())
-	if err != nil && !errors.Is(err, engine.ErrNotFound) {
-		return nil, err
-	}
-	next, nextErr := m.Engine.Find(ctx, m.nextName())
-	if errors.Is(nextErr, engine.ErrNotFound) {
-		return c, err
-	} else if nextErr != nil {
-		return nil, nextErr
-	}
-	_, saved, recordErr := m.recordOf(next)
-	if recordErr != nil {
-		return nil, recordErr
-	} else if !saved {
-		return c, cmp.Or(m.Engine.Remove(ctx, next.ID, true), err)
-	}
-	if c != nil {
-		if err := m.Engine.Remove(ctx, c.ID, true); err != nil {
-			return nil, err
-		}
-	}
-	return next, m.Engine.Rename(ctx, next.ID, m.containerName())
-}
 
 // abandoned reports whether a container that was never started stays that way.
 // The lock does not keep out a process on another machine.
@@ -53,7 +25,7 @@ func (m *Manager) abandoned(ctx context.Context, c *engine.Container) bool {
 func (m *Manager) revive(ctx context.Context, c *engine.Container, r *Record) (conn *Conn, err error) {
 	notices := m.restartNotices(c, r)
 	err = m.enter(ctx, c, r, func() (err error) {
-		if conn, err = m.attach(ctx, c.ID, r); err == nil {
+		if conn, err = m.attach(ctx, c.ID, r, false); err == nil {
 			conn.Notices = append(notices, conn.Notices...)
 		}
 		return err
@@ -65,12 +37,16 @@ func (m *Manager) revive(ctx context.Context, c *engine.Container, r *Record) (c
 // grant, so a key that has gone missing does not stand in its way.
 func (m *Manager) attachForFiles(ctx context.Context, c *engine.Container, r *Record) (*Conn, error) {
 	conn := &Conn{Container: c.ID, Record: r}
-	return conn, m.enter(ctx, c, r, func() (err error) {
+	err := m.enter(ctx, c, r, func() (err error) {
 		ctx, cancel := context.WithTimeout(ctx, attachTimeout)
 		defer cancel()
 		conn.Link, err = link.Dial(ctx, m.Engine, c.ID)
 		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 // enter starts a container if need be, and mends its guest until dial succeeds.
@@ -79,7 +55,7 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 	if !wasRunning {
 		var err error
 		if c.State != engine.Paused {
-			err = m.install(ctx, c.ID, r, false) // which also brings the guest up to date
+			err = m.install(ctx, c.ID, r, beforeStart) // which also brings the guest up to date
 		}
 		if err == nil {
 			err = m.Engine.Start(ctx, c.ID)
@@ -108,33 +84,9 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 			return hint.With(fmt.Errorf("the sandbox is running, but does not answer: %w; stop it, and it starts again", err), hint.Stop)
 		}
 		// The agent may have deleted the guest, or used up the pids.
-		m.install(ctx, c.ID, r, true)
+		m.install(ctx, c.ID, r, whileRunning)
 		sleep(ctx, 600*time.Millisecond)
 	}
-}
-
-// replacing reports whether a replacement is under way, or was cut short. What
-// is written to the old container's memory then may never reach the new one.
-func (m *Manager) replacing() bool { return exists(m.carryDir()) }
-
-// awaitReplacement waits for a replacement to end, or clears up after it.
-func (m *Manager) awaitReplacement(ctx context.Context) (notices []string, err error) {
-	ctx, unlock, err := m.store().Lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	c, err := m.find(ctx)
-	if errors.Is(err, engine.ErrNotFound) {
-		return nil, nil // the next container gets the files
-	} else if err != nil {
-		return nil, err
-	}
-	was, _, err := m.recordOf(c)
-	if err != nil {
-		return nil, err
-	}
-	return m.settle(ctx, c, was)
 }
 
 // restartNotices tells of a restart that the guest cannot know about, because
@@ -145,3 +97,5 @@ func (m *Manager) restartNotices(c *engine.Container, r *Record) []string {
 	}
 	return []string{"the sandbox's pod had ended and it was started again in a new one: its files, sessions and processes are gone"}
 }
+
+func alive(c *engine.Container) bool { return c.State == engine.Running || c.State == engine.Paused }

@@ -13,16 +13,18 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
-	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/host/hint"
-	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
-const snapshotVersion = 1
+// Version 2 has the volumes too, and its archives may hold sparse files.
+const snapshotVersion = 2
+
+// snapshotFile is the description. A snapshot is listed once it has one.
+const snapshotFile = "snapshot.json"
 
 // A Snapshot is an image in the engine, which has the container's layer and
 // the sessions, and a directory on the host with this description and the
-// archives of the sandbox's own mounts.
+// archives of the sandbox's places.
 type Snapshot struct {
 	Version  int       `json:"version"`
 	ID       string    `json:"id"`
@@ -40,43 +42,11 @@ func (m *Manager) snapshotDir(id string) string {
 
 func (m *Manager) layerRepository() string { return "hutch-snapshot-" + m.Identity.Scope() }
 
-// snapshot saves a sandbox. name may be empty.
-func (m *Manager) snapshot(ctx context.Context, conn *Conn, name string) (_ *Snapshot, err error) {
-	layers, err := m.layers()
-	if err != nil {
-		return nil, err
-	}
-	ctx, unlock, err := m.store().Lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
+func (m *Manager) checkSnapshotName(name string) error {
 	if _, err := m.findSnapshot(name); name != "" && err == nil {
-		return nil, takenError(fmt.Sprintf("a snapshot named %q exists already; choose another name, or remove that one", name))
+		return takenError(fmt.Sprintf("a snapshot named %q exists already; choose another name, or remove that one", name))
 	}
-	s := &Snapshot{Version: snapshotVersion, ID: newID(), Name: name, Sandbox: m.Identity.Name, Created: time.Now(), Record: m.latest(conn.Record)}
-	s.Layer = m.layerRepository() + ":" + s.ID
-	dir := m.snapshotDir(s.ID)
-	defer func() {
-		if err != nil {
-			os.RemoveAll(dir)
-			m.pruneLayers(ctx)
-			err = fmt.Errorf("cannot take a snapshot: %w", err)
-		}
-	}()
-	if _, err := conn.Link.Call(ctx, wire.Request{Op: wire.OpFlush}); err != nil {
-		return nil, err
-	}
-	m.progress("saving the sandbox's files", 0, 0)
-	if s.Archives, err = packAll(ctx, conn.Link, conn.Record, dir); err != nil {
-		return nil, err
-	}
-	m.progress("saving the container's layer", 0, 0)
-	if err := layers.Commit(ctx, conn.Container, s.Layer); err != nil {
-		return nil, err
-	}
-	data, _ := json.Marshal(s)
-	return s, home.WriteFile(filepath.Join(dir, "snapshot.json"), data)
+	return nil
 }
 
 // Snapshots lists the profile's snapshots, oldest first.
@@ -87,7 +57,7 @@ func (m *Manager) Snapshots() ([]*Snapshot, error) {
 	}
 	var all []*Snapshot
 	for _, entry := range entries {
-		data, err := os.ReadFile(filepath.Join(m.snapshotDir(entry.Name()), "snapshot.json"))
+		data, err := os.ReadFile(filepath.Join(m.snapshotDir(entry.Name()), snapshotFile))
 		if err != nil {
 			continue // it is being taken
 		}
@@ -117,6 +87,10 @@ func (m *Manager) findSnapshot(ref string) (*Snapshot, error) {
 func (m *Manager) RemoveSnapshot(ctx context.Context, ref string) error {
 	s, err := m.findSnapshot(ref)
 	if err != nil {
+		return err
+	}
+	// Without its description, whatever a kill leaves of the rest is not listed.
+	if err := os.Remove(filepath.Join(m.snapshotDir(s.ID), snapshotFile)); err != nil {
 		return err
 	}
 	defer m.pruneLayers(ctx)
@@ -158,34 +132,20 @@ func (h *Handle) Snapshot(ctx context.Context, name string) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return h.manager.snapshot(ctx, conn, name)
-}
-
-// Restore takes the sandbox back to a snapshot, given by id or name.
-func (h *Handle) Restore(ctx context.Context, snapshot string) error {
-	if snapshot == "" {
-		return fmt.Errorf("the snapshot with no name was %w; give an id or a name", ErrNotFound)
-	}
-	if err := h.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer h.releaseTurn()
-	want := h.conn.again()
-	want.Recreate, want.Snapshot = true, snapshot
-	return h.untilClosed(ctx, func(ctx context.Context) error { return h.reopen(ctx, want) })
-}
-
-// Fork opens a copy of the sandbox. With an empty name the copy is a throwaway.
-func (h *Handle) Fork(ctx context.Context, name string) (*Handle, error) {
-	if err := CheckName("sandbox", name); err != nil {
+	// The name is checked again at the end, when another snapshot may have taken it.
+	if err := h.manager.checkSnapshotName(name); err != nil {
 		return nil, err
 	}
-	saved, err := h.Snapshot(ctx, "")
-	if err != nil {
+	d, err := h.manager.capture(ctx, conn, nil)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot take a snapshot: %w", err)
+	}
+	if err := d.publish(ctx, name); err != nil {
+		d.discard(ctx)
 		return nil, err
 	}
-	defer h.manager.RemoveSnapshot(ctx, saved.ID)
-	c := h.manager.config.AsItIs()
-	c.Name, c.Snapshot, c.MustBeNew, c.Endpoint, c.Defaults.PersistDir = name, saved.ID, true, h.manager.Engine.Endpoint(), ""
-	return Open(ctx, c)
+	h.Notify(append(d.notices, d.Record.unsavedNotices()...))
+	return &d.Snapshot, nil
 }

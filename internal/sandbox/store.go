@@ -42,7 +42,9 @@ func (m *Manager) store() store {
 	return diskStore{record: m.enginePath(m.ID(), "json"), lock: m.lockPath(), throwaway: m.throwaway != ""}
 }
 
-func (m *Manager) lockPath() string { return filepath.Join(m.Dirs.Data, "locks", m.ID()) }
+func (m *Manager) lockPath() string { return m.lockPathOf(m.ID()) }
+
+func (m *Manager) lockPathOf(id string) string { return filepath.Join(m.Dirs.Data, "locks", id) }
 
 // A diskStore is two files on the host. The record outlives the container.
 type diskStore struct {
@@ -140,8 +142,11 @@ func (m *Manager) enginePath(id, extension string) string {
 }
 
 // idsWithFile lists the sandboxes of any profile that have such an enginePath.
-func (m *Manager) idsWithFile(extension string) (ids []string) {
-	dir, suffix := filepath.Split(m.enginePath("", extension))
+func (m *Manager) idsWithFile(extension string) []string { return idsAt(m.enginePath("", extension)) }
+
+// idsAt lists the ids that have a file, given that file's path for the id "".
+func idsAt(path string) (ids []string) {
+	dir, suffix := filepath.Split(path)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if id, ok := strings.CutSuffix(entry.Name(), suffix); ok {

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -56,13 +58,17 @@ func (e *Engine) Image(ctx context.Context, ref string) (*engine.Image, error) {
 			User, WorkingDir string
 			Entrypoint, Env  []string
 			Labels           map[string]string
+			Volumes          map[string]struct{}
 		}
 	}
 	if err := e.call(ctx, http.MethodGet, e.compat()+"/images/"+ref+"/json", nil, &in); err != nil {
 		return nil, err
 	}
 	c := in.Config
-	return &engine.Image{ID: imageID(in.ID), OS: in.OS, Arch: goArch(in.Architecture), User: c.User, Entrypoint: c.Entrypoint, WorkingDir: c.WorkingDir, Env: c.Env, Labels: c.Labels}, nil
+	return &engine.Image{
+		ID: imageID(in.ID), OS: in.OS, Arch: goArch(in.Architecture), User: c.User, Entrypoint: c.Entrypoint, WorkingDir: c.WorkingDir, Env: c.Env, Labels: c.Labels,
+		Volumes: slices.Sorted(maps.Keys(c.Volumes)),
+	}, nil
 }
 
 // Import implements [engine.Engine].
@@ -101,7 +107,7 @@ func (e *Engine) follow(ctx context.Context, messages io.Reader, each func(jsons
 
 // Commit implements [engine.Engine]. Rootless Podman on cgroup v1 cannot pause
 // a container, and saves it as it runs.
-func (e *Engine) Commit(ctx context.Context, id, ref string) error {
+func (e *Engine) Commit(ctx context.Context, id, ref string, pause bool) error {
 	named, err := reference.ParseNormalizedNamed(ref)
 	if err != nil {
 		return fmt.Errorf("%q cannot name an image: %w", ref, err)
@@ -111,7 +117,7 @@ func (e *Engine) Commit(ctx context.Context, id, ref string) error {
 		return fmt.Errorf("%q cannot name a new image: it has a digest", ref)
 	}
 	// The client leaves pause unsaid, and to Podman that means no.
-	query := url.Values{"container": {id}, "repo": {reference.FamiliarName(named)}, "tag": {tagged.Tag()}, "pause": {"true"}}
+	query := url.Values{"container": {id}, "repo": {reference.FamiliarName(named)}, "tag": {tagged.Tag()}, "pause": {strconv.FormatBool(pause)}}
 	err = e.call(ctx, http.MethodPost, e.compat()+"/commit?"+query.Encode(), object{}, nil)
 	if says(err, "paus") && says(err, "cgroup") {
 		query.Set("pause", "false")

@@ -25,7 +25,7 @@ func TestImportCommitRemove(t *testing.T) {
 		spec.Labels = map[string]string{"kept": "a b=c"}
 		id := r.start(spec)
 		r.sh(id, "echo saved >/mark")
-		r.ok(r.Commit(r.ctx, id, refs[0]))
+		r.ok(r.Commit(r.ctx, id, refs[0], true))
 		r.expect(id, "echo running", "running")
 		image, err := r.Image(r.ctx, refs[0])
 		r.ok(err)

@@ -81,6 +81,13 @@ func (c *Conn) Quiet() time.Duration {
 	return time.Since(c.heard)
 }
 
+// Streams is how many of the streams that this side has opened are still open.
+func (c *Conn) Streams() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.count[c.side]
+}
+
 // HangUp ends the connection.
 func (c *Conn) HangUp() { c.fail(io.EOF) }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine"
@@ -19,13 +20,27 @@ import (
 type Link struct {
 	*wire.Conn
 	relayed bool
+	stalled atomic.Bool
 
 	mu    sync.Mutex
 	proxy *egress.Proxy // nil until there is a grant
 }
 
-// Dial connects through an engine exec.
+// Dial connects through an engine exec. The link hangs up if it stops carrying
+// anything; see [Link.Stalled].
 func Dial(ctx context.Context, eng engine.Engine, container string) (*Link, error) {
+	l, err := dial(ctx, eng, container)
+	if err != nil {
+		return nil, err
+	}
+	go l.watch(func(ctx context.Context) (*Link, error) {
+		eng.CloseIdle() // what has stalled the stream may have stalled these too
+		return dial(ctx, eng, container)
+	})
+	return l, nil
+}
+
+func dial(ctx context.Context, eng engine.Engine, container string) (*Link, error) {
 	pipe, err := eng.Connect(ctx, container, "0:0", []string{wire.Program, "connect"})
 	if err != nil {
 		return nil, err
@@ -130,10 +145,28 @@ func (l *Link) Call(ctx context.Context, req wire.Request) (reply *wire.Reply, e
 	return reply, err
 }
 
+// OpenStream starts an exchange that goes on after its reply, and outlives ctx.
+func (l *Link) OpenStream(ctx context.Context, req wire.Request) (*wire.Stream, error) {
+	stream, err := l.OpenContext(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { stream.Close() })
+	_, err = stream.RecvReply(nil)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
 // Upload runs an exchange that takes bytes and then replies. If write fails,
 // the guest never sees an end, and keeps nothing that is not whole.
-func (l *Link) Upload(ctx context.Context, req wire.Request, write func(io.Writer) error) error {
-	return l.Do(ctx, req, func(s *wire.Stream) error {
+func (l *Link) Upload(ctx context.Context, req wire.Request, write func(io.Writer) error) (reply *wire.Reply, err error) {
+	err = l.Do(ctx, req, func(s *wire.Stream) error {
 		pipe := s.Pipe()
 		err := write(pipe)
 		if err == nil {
@@ -141,10 +174,19 @@ func (l *Link) Upload(ctx context.Context, req wire.Request, write func(io.Write
 		}
 		// A guest that hangs up early has said why, or has all that it needs.
 		if err == nil || errors.Is(err, wire.ErrReset) {
-			_, err = s.RecvReply(nil)
+			reply, err = s.RecvReply(nil)
 		}
 		return err
 	})
+	return reply, err
+}
+
+// CopyFrom is the write function for an Upload of all of r.
+func CopyFrom(r io.Reader) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := io.Copy(w, r)
+		return err
+	}
 }
 
 // Grant serves the guest's egress from this process, under g. A relayed link

@@ -211,10 +211,9 @@ func TestUpload(t *testing.T) {
 			ends <- err
 		})
 		upload := func(path wire.Text, r io.Reader) error {
-			return l.Upload(t.Context(), wire.Request{Op: wire.OpWrite, Path: path}, func(w io.Writer) error {
-				_, err := io.Copy(w, io.MultiReader(strings.NewReader(strings.Repeat("x", 3<<20)), r))
-				return err
-			})
+			content := io.MultiReader(strings.NewReader(strings.Repeat("x", 3<<20)), r)
+			_, err := l.Upload(t.Context(), wire.Request{Op: wire.OpWrite, Path: path}, CopyFrom(content))
+			return err
 		}
 		if err := upload("refused", strings.NewReader("")); err == nil || err.Error() != "no room" {
 			t.Errorf("a refusal gave %v", err)

@@ -51,7 +51,7 @@ func wantNotices(t *testing.T, got []string, parts ...string) {
 
 // tree makes files, and directories for names that end in "/".
 func tree(t *testing.T, names ...string) string {
-	dir := resolve(t.TempDir())
+	dir := RealPath(t.TempDir())
 	for _, name := range names {
 		err := os.MkdirAll(filepath.Dir(dir+"/"+name), 0o700)
 		if !strings.HasSuffix(name, "/") {

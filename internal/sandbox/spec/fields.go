@@ -67,6 +67,16 @@ func (s Settings) Stated() (keys []string) {
 	return keys
 }
 
+// Without returns s with the settings that have the given keys unstated.
+func (s Settings) Without(keys []string) Settings {
+	for _, f := range fields {
+		if slices.Contains(keys, f.key) {
+			f.of(&s).SetZero()
+		}
+	}
+	return s
+}
+
 // CheckSupported refuses each of the normalized settings that an engine cannot honour.
 func (s Settings) CheckSupported(traits engine.Traits, h Host) error {
 	var refused []error

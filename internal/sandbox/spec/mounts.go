@@ -175,3 +175,15 @@ func (p *Plan) addReadOnly(in Input, kind string, entries []string, wantDir bool
 		}
 	}
 }
+
+// AnonymousVolumes returns the targets of the user's volumes that have no name.
+func (s Settings) AnonymousVolumes(h Host) (targets []string) {
+	extra, _ := s.extra(h)
+	mounts, _ := s.userMounts(extra.Mounts, h)
+	for _, m := range mounts {
+		if m.Kind == engine.Volume && m.Source == "" {
+			targets = append(targets, m.Target)
+		}
+	}
+	return targets
+}

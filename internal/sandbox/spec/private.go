@@ -12,7 +12,7 @@ import (
 // shareable returns source with its symlinks resolved, so that what is mounted
 // is what was checked, or the reason to leave it out.
 func (h Host) shareable(source string, wantDir bool) (string, error) {
-	real := resolve(source)
+	real := RealPath(source)
 	info, err := os.Stat(real)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -62,12 +62,12 @@ func isEnvFile(path string) bool {
 
 // exposed returns a private path that source is, holds or lies in, or "".
 func (h Host) exposed(source string) string {
-	source = resolve(source)
+	source = RealPath(source)
 	for _, private := range h.Private {
 		if private == "" {
 			continue
 		}
-		if real := resolve(private); holds(source, real) || holds(real, source) {
+		if real := RealPath(private); holds(source, real) || holds(real, source) {
 			return private
 		}
 	}
@@ -78,9 +78,9 @@ func (h Host) exposed(source string) string {
 // what no sandbox should see and no purge should delete.
 func (h Host) checkPersistDir(dir string) error {
 	for _, name := range []string{"home", "workspace"} {
-		mounted := resolve(filepath.Join(dir, name))
+		mounted := RealPath(filepath.Join(dir, name))
 		for _, precious := range append([]string{h.Home, "/home"}, h.Private...) {
-			if precious != "" && holds(mounted, resolve(precious)) {
+			if precious != "" && holds(mounted, RealPath(precious)) {
 				return fmt.Errorf("persist_dir: the sandbox's %s would be %s, which holds %s; choose a directory of its own", name, mounted, precious)
 			}
 		}
@@ -106,13 +106,13 @@ func SameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(x, y)
 }
 
-// resolve follows the symlinks in as much of p as exists.
-func resolve(p string) string {
+// RealPath follows the symlinks in as much of p as exists.
+func RealPath(p string) string {
 	if real, err := filepath.EvalSymlinks(p); err == nil {
 		return real
 	}
 	if parent := filepath.Dir(p); parent != p {
-		return filepath.Join(resolve(parent), filepath.Base(p))
+		return filepath.Join(RealPath(parent), filepath.Base(p))
 	}
 	return p
 }

@@ -152,9 +152,10 @@ type storedEnv struct {
 }
 
 func writeEnv(ctx context.Context, box *sandbox.Conn, env map[string]string) error {
-	return box.Link.Upload(ctx, wire.Request{Op: wire.OpWrite, Path: envFile, System: true}, func(w io.Writer) error {
+	_, err := box.Link.Upload(ctx, wire.Request{Op: wire.OpWrite, Path: envFile, System: true}, func(w io.Writer) error {
 		return json.NewEncoder(w).Encode(storedEnv{envVersion, env})
 	})
+	return err
 }
 
 func readEnv(ctx context.Context, box *sandbox.Conn) (map[string]string, error) {

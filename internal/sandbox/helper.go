@@ -1,0 +1,112 @@
+package sandbox
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/guest/tree"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
+)
+
+// A sandbox's files on the host have any owner, so the host's user may be unable
+// to read, make or delete them. A helper does that work: a throwaway container
+// that mounts the directories concerned, and runs nothing but the guest.
+
+// helperImage holds no files, so it is made on the spot and nothing is pulled.
+const helperImage = "hutch-helper:empty"
+
+// helperMount is where a helper sees the nth of its directories.
+func helperMount(n int) wire.Text { return wire.Text(fmt.Sprintf("/files/%d", n)) }
+
+// helper returns the manager of the helper with that id.
+func (m *Manager) helper(id string) *Manager { return m.sibling("", throwawayPrefix+id) }
+
+// withHelper calls f with a connection to a new helper that mounts dirs. If the
+// engine cannot see one of them, the error is engine.ErrNoSource.
+func (m *Manager) withHelper(ctx context.Context, id string, dirs []string, f func(*link.Link) error) error {
+	layers, err := m.layers()
+	if err != nil {
+		return err
+	}
+	if _, err = layers.Image(ctx, helperImage); errors.Is(err, engine.ErrNotFound) {
+		err = layers.Import(ctx, helperImage, emptyArchive())
+	}
+	facts, factsErr := m.Engine.Facts(ctx)
+	if err := cmp.Or(err, factsErr); err != nil {
+		return err
+	}
+	// The two capabilities let a copy keep its setgid bits and its file capabilities.
+	settings := spec.Settings{
+		Image: helperImage, Network: "none", SnapCompat: new(facts.Snap), ExtraArgs: []string{"--cap-add=FSETID", "--cap-add=SETFCAP"},
+	}
+	for n, dir := range dirs {
+		mount := engine.Mount{Kind: engine.Bind, Source: dir, Target: string(helperMount(n))}
+		if facts.SELinux {
+			mount.Options = []string{"z"}
+		}
+		settings.Volumes = append(settings.Volumes, runflags.FormatVolume(mount))
+	}
+	helper := m.helper(id)
+	r := &Record{Settings: settings}
+	conn, err := helper.create(ctx, helper.containerName(), r, nil)
+	if err != nil {
+		helper.forgetThrowaway()
+		return err
+	}
+	// Removing the helper ends its work, so nothing is written after this returns.
+	defer helper.discard(ctx, r)
+	defer conn.Link.Close()
+	return f(conn.Link)
+}
+
+// removeTrees deletes directories on the host, whoever owns what is in them.
+func (m *Manager) removeTrees(ctx context.Context, dirs ...string) error {
+	if err := m.diskStep("delete a tree"); err != nil {
+		return err
+	}
+	var stubborn []string
+	for _, dir := range dirs {
+		if info, err := os.Lstat(dir); err == nil && info.IsDir() && errors.Is(tree.Empty(dir, nil), fs.ErrPermission) {
+			stubborn = append(stubborn, dir)
+		}
+	}
+	if stubborn != nil {
+		err := m.withHelper(ctx, newID(), stubborn, func(l *link.Link) error {
+			for n := range stubborn {
+				req := wire.Request{Op: wire.OpUnpack, Path: helperMount(n), To: ".", System: true, Clear: true}
+				if _, err := l.Upload(ctx, req, link.CopyFrom(emptyArchive())); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return fmt.Errorf("cannot delete the files that other users own in %s: %w; delete it with sudo", strings.Join(stubborn, " and "), err)
+		}
+	}
+	for _, dir := range dirs {
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func emptyArchive() *bytes.Buffer {
+	var b bytes.Buffer
+	w := tar.NewWriter(&b)
+	w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: ".", Mode: 0o755})
+	w.Close()
+	return &b
+}
