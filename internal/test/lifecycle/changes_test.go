@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"errors"
 	"runtime"
 	"strings"
 	"testing"
@@ -84,7 +85,12 @@ func TestReopeningWithChangedSettings(t *testing.T) {
 		} {
 			// What could be applied must not be, when the rest is refused.
 			asked := with(bare(cfg), func(c *hutch.Config) { change(c); c.Env = map[string]string{"HALF": "done"} })
-			is(t, refused(t, asked, key, "recreate the container"), hutch.ErrChanged)
+			err := refused(t, asked, key, "recreate the container")
+			is(t, err, hutch.ErrChanged)
+			lacks(t, "the library's error", err.Error(), "--")
+			if changed, ok := errors.AsType[*hutch.ChangeError](err); !ok || !strings.HasPrefix(key, changed.Settings[0]) {
+				t.Errorf("the error is %#v, want a ChangeError for %s", err, key)
+			}
 		}
 		run(t, testbox.Open(t, cfg), alive+"echo ${HALF-unset}", "unset")
 

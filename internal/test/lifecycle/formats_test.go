@@ -34,13 +34,13 @@ func newStored(t *testing.T, e testenv.Engine) *stored {
 
 func (s *stored) files() string { return filepath.Join(s.Home, "sandboxes", s.id) }
 
-// fixture returns a file of version 1, or one that claims to be of version 2.
+// fixture returns a file of version 1, or one that claims to be of a later version.
 func (s *stored) fixture(t *testing.T, name string, newer bool) string {
 	data, err := os.ReadFile(filepath.Join("testdata", "v1", name))
 	must(t, err)
 	text := strings.NewReplacer("$FILES", s.files(), "$SCOPE", s.scope, "$ARCH", runtime.GOARCH).Replace(string(data))
 	if newer {
-		text = strings.Replace(strings.Replace(text, `"hutch.version":"1"`, `"hutch.version":"2"`, 1), `{"version":1,`, `{"version":2,`, 1)
+		text = strings.Replace(strings.Replace(text, `"hutch.version":"1"`, `"hutch.version":"2"`, 1), `{"version":1,`, `{"version":99,`, 1)
 	}
 	return text
 }

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -19,7 +20,10 @@ func tidy(t *testing.T, e testenv.Engine, cfg hutch.Config) {
 	t.Helper()
 	equal(t, "containers", containers(t, e, cfg), 1)
 	carried, _ := os.ReadDir(filepath.Join(cfg.Home, "carried"))
-	equal(t, "carried copies", len(carried), 0)
+	equal(t, "backups", len(carried), 0)
+	leftovers, err := hutch.Leftovers(t.Context(), cfg)
+	must(t, err)
+	equal(t, "leftovers", fmt.Sprint(leftovers), "[]")
 }
 
 func TestKilledDuringAReplacement(t *testing.T) {
@@ -108,15 +112,20 @@ func TestKilledDuringARestore(t *testing.T) {
 
 	restore := with(cfg, func(c *hutch.Config) { c.Recreate, c.Snapshot = true, snapshot.ID })
 	r.killBefore(t, inFlight, restore)
-	equal(t, "half way, /root/file", read(files, "home", "file"), "")
-	contains(t, run(t, testbox.Open(t, cfg), "ls /workspace; "+readFiles, "file\n"+bothFiles), "put back as they were")
+	equal(t, "half way, /root/file", read(files, "home", "file"), "home")
+	run(t, testbox.Open(t, cfg), "ls /workspace; "+readFiles, "file\n"+bothFiles)
+	tidy(t, e, cfg)
+
+	r.killBefore(t, `"hold":true`, restore)
+	equal(t, "swapped, /workspace/z", read(files, "workspace", "z"), inFlight)
+	run(t, box, "ls /workspace; "+readFiles, "file\n"+bothFiles)
 	tidy(t, e, cfg)
 
 	e.CLI(t, "rm", "--force", inspect(t, cfg).Container)
 	r.killBefore(t, inFlight, restore)
-	contains(t, run(t, testbox.Open(t, cfg), "ls /workspace; "+readFiles, "file\n"+bothFiles), "put back as they were")
+	run(t, testbox.Open(t, cfg), "ls /workspace; "+readFiles, "file\n"+bothFiles)
 
-	r.killBefore(t, "DELETE /", restore)
+	r.killBefore(t, "/stop?", restore)
 	run(t, box, "ls /root /workspace", "/root:\n\n/workspace:\nz")
 	tidy(t, e, cfg)
 }

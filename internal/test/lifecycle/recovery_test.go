@@ -2,6 +2,8 @@ package lifecycle
 
 import (
 	"errors"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -134,4 +136,34 @@ func TestADeletedGuestIsPutBack(t *testing.T) {
 	// One that is lent is the same file for every throwaway.
 	cfg.Name = ""
 	run(t, testbox.Open(t, cfg), "! { chmod 0 /.hutch/guest || chmod 0 /proc/1/exe || rm /.hutch/guest; } 2>/dev/null", "")
+}
+
+func TestAConnectionThatCarriesNothingIsReplaced(t *testing.T) {
+	r := newRelay(t, onDocker(t))
+	cfg := config(t, r.Engine, "asleep")
+	box := testbox.Open(t, cfg)
+	cli := func() {
+		cmd := exec.CommandContext(t.Context(), testbox.Binary(t), "exec", "-n", "asleep", "echo -n k >>/workspace/runs")
+		cmd.Env = append(os.Environ(), testbox.Env(t, cfg)...)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("through the keeper: %v: %s", err, out)
+		}
+	}
+	cli()
+	r.stall()
+	run(t, box, "echo -n l >>/workspace/runs", "")
+	cli()
+	run(t, box, "cat /workspace/runs", "klk")
+
+	// A command that is running cannot be sent again, but its caller is not kept waiting.
+	_, err := box.Exec(t.Context(), hutch.Command{Script: "echo started; sleep 1000", Timeout: hutch.Unlimited, Stdout: stallOnWrite{r}})
+	is(t, err, hutch.ErrLost)
+	run(t, box, "echo back", "back")
+}
+
+type stallOnWrite struct{ relay *relay }
+
+func (s stallOnWrite) Write(p []byte) (int, error) {
+	s.relay.stall()
+	return len(p), nil
 }

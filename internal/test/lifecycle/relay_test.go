@@ -29,6 +29,9 @@ type relay struct {
 	hook   atomic.Pointer[hook]
 	edits  atomic.Pointer[[]string]
 	tap    atomic.Pointer[func(sent []byte) (pass bool)]
+	stalls atomic.Int32
+
+	closeIdle func()
 }
 
 // A hook may change a request, or answer it and return true.
@@ -40,17 +43,26 @@ func newRelay(t *testing.T, e testenv.Engine) *relay {
 	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		network, address, _ := strings.Cut(e.Endpoint, "://")
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return tapped{conn, r}, err
+		return tapped{conn, r, r.stalls.Load()}, err
 	}}
 	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(p *httputil.ProxyRequest) { p.Out.URL.Scheme, p.Out.URL.Host = "http", "engine" },
 		Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0), ModifyResponse: r.edit,
 	}
+	type bornKey struct{}
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.Context().Value(bornKey{}) != r.stalls.Load() {
+			<-req.Context().Done()
+			return
+		}
 		if h := r.hook.Load(); h == nil || *h == nil || !(*h)(w, req) {
 			proxy.ServeHTTP(w, req)
 		}
 	})}
+	server.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		return context.WithValue(ctx, bornKey{}, r.stalls.Load())
+	}
+	r.closeIdle = transport.CloseIdleConnections
 	l, err := net.Listen("unix", r.socket)
 	must(t, err)
 	go server.Serve(l)
@@ -122,9 +134,28 @@ func (r *relay) before(text string, f func() (pass bool)) {
 type tapped struct {
 	net.Conn
 	relay *relay
+	born  int32 // the number of stalls before it
+}
+
+// stall makes the connections that are open now stay open and carry nothing, as
+// they do after a laptop's sleep. New ones work.
+func (r *relay) stall() {
+	r.stalls.Add(1)
+	r.closeIdle()
+}
+
+func (c tapped) Read(p []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(p); err != nil || c.born == c.relay.stalls.Load() {
+			return n, err
+		}
+	}
 }
 
 func (c tapped) Write(p []byte) (int, error) {
+	if c.born != c.relay.stalls.Load() {
+		return len(p), nil
+	}
 	if tap := c.relay.tap.Load(); tap != nil && !(*tap)(p) {
 		c.Close()
 		// Claiming a byte keeps the transport from sending it again.

@@ -16,7 +16,6 @@ import (
 func chooseKinds(t *testing.T) (ofWorld, ofBanks []string) {
 	all := slices.Concat(kindsOf(worldFaults), kindsOf(bankFaults))
 	chosen := all
-	chosen = kindsOf(worldFaults) // BANK FAULTS ARE OFF BY DEFAULT: delete this line to turn them on.
 	if *kinds != "" {
 		chosen = strings.Split(*kinds, ",")
 	}
