@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -22,12 +23,13 @@ const (
 	leaseDuration = 15 * time.Second
 	// renewDeadline is how long a holder goes on without a renewal. The rest of
 	// leaseDuration is its time to stop.
-	renewDeadline = 10 * time.Second
-	renewInterval = 2 * time.Second
+	renewDeadline = 13 * time.Second
+	renewInterval = 3 * time.Second
 )
 
 var (
-	errLockExpired = errors.New("lost the sandbox's lock, because its Lease could not be renewed; check that kubectl works, and try again")
+	errLockExpired = errors.New("lost the sandbox's lock, because its Lease could not be renewed")
+	errNoAnswer    = errors.New("the cluster did not answer in time")
 	errLockTaken   = errors.New("lost the sandbox's lock, because another client took or deleted its Lease; try again")
 )
 
@@ -43,14 +45,8 @@ func (c *cluster) Lock(ctx context.Context, name string) (held context.Context, 
 			"metadata": object{"name": name, "labels": object{labelManager: "hutch"}},
 			"spec":     object{"holderIdentity": holder, "leaseDurationSeconds": leaseDuration.Seconds()},
 		}, &lease)
-		if err == nil && time.Since(sent) > renewInterval {
-			// A busy server has put the request off, and little of the Lease's time may be left.
-			sent = time.Now()
-			err = c.renew(ctx, name, holder)
-		}
 		if err == nil {
-			held, unlock = c.hold(ctx, lease.Metadata, holder, sent)
-			return held, unlock, nil
+			return c.hold(ctx, lease.Metadata, holder, sent)
 		}
 		if errors.Is(err, engine.ErrConflict) {
 			_, err = c.Locked(ctx, name)
@@ -95,37 +91,73 @@ func (c *cluster) Locked(ctx context.Context, name string) (bool, error) {
 
 // hold renews a Lease that was asked for at the time sent. The renewals go on
 // after ctx ends, because the caller may still be cleaning up under the lock.
-func (c *cluster) hold(ctx context.Context, lease metadata, holder string, sent time.Time) (held context.Context, unlock func()) {
+func (c *cluster) hold(ctx context.Context, lease metadata, holder string, sent time.Time) (context.Context, func(), error) {
+	// If a busy server was slow to answer, little of the Lease's time may be left.
+	// It is then counted from a renewal, which must succeed before the work begins.
+	late := time.Since(sent) > renewInterval
+	if late {
+		sent = time.Now()
+	}
 	held, lose := context.WithCancelCause(ctx)
 	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var renewer sync.WaitGroup
-	renewer.Go(func() { lose(c.keepRenewing(renewing, lease.Name, holder, sent)) })
-	return held, func() {
+	var renewals sync.WaitGroup
+	renewals.Go(func() { lose(c.keepRenewing(renewing, &renewals, lease.Name, holder, sent)) })
+	unlock := func() {
 		stop()
-		renewer.Wait()
+		renewals.Wait()
 		ctx, cancel := detached(ctx)
 		defer cancel()
 		c.delete(ctx, leases, lease.Name, only(lease), nil) // If this fails, the Lease expires.
 	}
-}
-
-// keepRenewing holds a Lease until ctx ends or the Lease is lost, and returns why it
-// stopped. It counts from when each renewal was sent, since other clients may
-// see the renewal well before the answer arrives here.
-func (c *cluster) keepRenewing(ctx context.Context, name, holder string, lastSent time.Time) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	expiry := time.AfterFunc(renewDeadline-time.Since(lastSent), func() { stop(errLockExpired) })
-	defer expiry.Stop()
-	for sleep(ctx, renewInterval) == nil {
-		sent := time.Now()
-		if err := c.renew(ctx, name, holder); err == nil {
-			expiry.Reset(renewDeadline - time.Since(sent))
-		} else if err == errLockTaken {
-			return err
+	if late {
+		if err := c.renew(held, lease.Name, holder); err != nil {
+			err = cmp.Or(context.Cause(held), err)
+			unlock()
+			return nil, nil, fmt.Errorf("cannot lock the sandbox: %w", err)
 		}
 	}
-	return context.Cause(ctx)
+	return held, unlock, nil
+}
+
+// keepRenewing holds a Lease until ctx ends or the Lease is lost, and returns why
+// it stopped. It counts from when each renewal was sent, since other clients may
+// see the renewal well before the answer arrives here. A renewal does not wait
+// for the answer to the one before, which a busy server may take seconds to give.
+func (c *cluster) keepRenewing(ctx context.Context, renewals *sync.WaitGroup, name, holder string, lastSent time.Time) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type answer struct {
+		sent time.Time
+		err  error
+	}
+	answers := make(chan answer)
+	next := time.After(renewInterval - time.Since(lastSent))
+	var failure error // of the latest renewal that was answered
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(renewDeadline - time.Since(lastSent)):
+			return fmt.Errorf("%w (%v); check that kubectl works, and try again", errLockExpired, cmp.Or(failure, errNoAnswer))
+		case <-next:
+			next = time.After(renewInterval)
+			sent := time.Now()
+			renewals.Go(func() {
+				err := c.renew(ctx, name, holder)
+				select {
+				case answers <- answer{sent, err}:
+				case <-ctx.Done():
+				}
+			})
+		case a := <-answers:
+			failure = a.err
+			if a.err == errLockTaken {
+				return a.err
+			} else if a.err == nil && a.sent.After(lastSent) {
+				lastSent = a.sent
+			}
+		}
+	}
 }
 
 // renew changes a Lease, which shows the other clients that its holder lives.

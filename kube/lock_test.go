@@ -129,7 +129,7 @@ func TestAHolderThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
 			other := inMemory(api.serve)
 			_, unlockOther := mustLock(t.Context(), t, other)
 			defer unlockOther()
-			if cause := context.Cause(held); cause != errLockExpired {
+			if cause := context.Cause(held); !errors.Is(cause, errLockExpired) {
 				t.Errorf("%s: when another client had the lock, the first had %v", name, cause)
 			}
 			cutOff.Store(false)
@@ -177,6 +177,22 @@ func TestALockThatWasSlowToGetIsHeld(t *testing.T) {
 		}))
 		defer unlock()
 		time.Sleep(leaseDuration)
+		if held.Err() != nil {
+			t.Error(context.Cause(held))
+		}
+	})
+}
+
+func TestASlowServerDoesNotCostTheLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api leaseAPI
+		held, unlock := mustLock(t.Context(), t, inMemory(func(w http.ResponseWriter, r *http.Request) {
+			if sleep(r.Context(), renewDeadline-renewInterval-time.Second) == nil {
+				api.serve(w, r)
+			}
+		}))
+		defer unlock()
+		time.Sleep(4 * leaseDuration)
 		if held.Err() != nil {
 			t.Error(context.Cause(held))
 		}

@@ -101,7 +101,7 @@ func TestReplicas(t *testing.T) {
 		const command = await box.commands.connect(kept.pid)
 		await box.commands.sendStdin(kept.pid, 'still\n')
 		assert.equal((await command.wait()).stdout, 'still hello\n')
-		await assert.rejects(box.pause(kept.b), /pause/i)
+		await assert.rejects(box.pause(kept.b), /paus(e|ing)/i)
 		assert.equal(await Sandbox.kill(kept.id, kept.b), true)
 		await Sandbox.setTimeout(kept.other, 1000, kept.b)`)
 	s.empty(t)
