@@ -73,7 +73,10 @@ func unpack(ctx context.Context, conn *Conn, dir string, archives []Archive, emp
 		if a.hasUnder(dir, skip) {
 			covered = append(covered, a)
 		}
-		notices, err := a.upload(ctx, conn.Link, dir, wire.Request{Path: wire.Text(a.Target), Clear: own && empty(a.Target), Skip: skip})
+		// A directory on the host stays its user's, whoever owned the archive's mount.
+		onHost := r.inDirs() && slices.Contains(r.Own, a.Target)
+		req := wire.Request{Path: wire.Text(a.Target), Clear: own && empty(a.Target), KeepTop: onHost, Skip: skip}
+		notices, err := a.upload(ctx, conn.Link, dir, req)
 		if err != nil {
 			return nil, fmt.Errorf("cannot fill %s: %w", a.Target, err)
 		}

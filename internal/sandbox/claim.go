@@ -22,11 +22,11 @@ func (m *Manager) claimPath(persistDir string) string {
 	return filepath.Join(m.Dirs.Data, "claims", fmt.Sprintf("%x", sum[:12]), m.Identity.ID())
 }
 
-// claim notes where a new container's files are, and tells of a sandbox that
+// claim records where a new container's files are, and tells of a sandbox that
 // turns out to share them.
 func (m *Manager) claim(r *Record) (notices []string) {
 	dir := r.Settings.PersistDir
-	if !r.Persistent() || r.NamedVolumes || m.Identity.Name == "" || dir == m.ownDir() || exists(m.claimPath(dir)) {
+	if !r.inDirs() || m.Identity.Name == "" || dir == m.ownDir() || exists(m.claimPath(dir)) {
 		return nil
 	}
 	if other := m.claimant(dir); other != "" {
@@ -50,7 +50,8 @@ func (m *Manager) claimant(dir string) string {
 }
 
 // keptIn returns the directory that holds, or would hold, the persistent files
-// of the sandbox that r describes. It passes over one that was only stated.
+// of the sandbox that r describes. A persist_dir counts only if the sandbox has kept
+// files there, and not if a config file merely names it.
 func (m *Manager) keptIn(r *Record, want Want) string {
 	if r.Persistent() {
 		return r.Settings.PersistDir

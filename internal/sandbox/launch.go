@@ -116,7 +116,7 @@ func (m *Manager) launch(ctx context.Context, r *Record, a *attempt) (_ *Conn, e
 			return nil, err
 		}
 	}
-	if r.Persistent() && !r.NamedVolumes {
+	if r.inDirs() {
 		if newDirs, err = makeOwnDirs(r.Settings.PersistDir, plan.Own); err != nil {
 			return nil, fmt.Errorf("cannot make the sandbox's directories: %w", err)
 		}

@@ -36,14 +36,17 @@ var persistentNames = map[string]string{"/root": "home", "/workspace": "workspac
 // targets lists where the sandbox's places are mounted.
 func (r *Record) targets() []string { return slices.Concat(r.Own, r.Volumes) }
 
+// inDirs reports whether hutch's own mounts are directories on the host.
+func (r *Record) inDirs() bool { return r.Persistent() && !r.NamedVolumes }
+
 // places lists the places of the sandbox that r describes.
 func (m *Manager) places(r *Record) (all []place) {
 	for _, target := range r.Own {
 		p := place{target: target}
-		if r.Persistent() && r.NamedVolumes {
-			p.volume = m.volumePrefix(r.Generation) + "-" + persistentNames[target]
-		} else if r.Persistent() {
+		if r.inDirs() {
 			p.dir = filepath.Join(r.Settings.PersistDir, persistentNames[target])
+		} else if r.Persistent() {
+			p.volume = m.volumePrefix(r.Generation) + "-" + persistentNames[target]
 		}
 		all = append(all, p)
 	}

@@ -93,7 +93,7 @@ func (m *Manager) leftBehind(was, next *Record) (notices []string) {
 func (m *Manager) sharer(ctx context.Context, r *Record) (string, error) {
 	sameDir := func(other *Record) bool {
 		a, b := r.Settings.PersistDir, other.Settings.PersistDir
-		return other.Persistent() && !other.NamedVolumes && !r.NamedVolumes && (a == b || spec.SameFile(a, b))
+		return other.inDirs() && !r.NamedVolumes && (a == b || spec.SameFile(a, b))
 	}
 	for _, id := range m.idsWithFile("json") {
 		data, _ := os.ReadFile(m.enginePath(id, "json"))

@@ -84,7 +84,8 @@ func (r *replacement) stageSnapshot(ctx context.Context) error {
 		if a.hasUnder(dir, skip) {
 			r.notices = append(r.notices, coveredNotice(a))
 		}
-		notices, err := a.upload(ctx, l, dir, wire.Request{Path: dst, Skip: skip})
+		// The directory stays the host user's, unless it was on the host before.
+		notices, err := a.upload(ctx, l, dir, wire.Request{Path: dst, KeepTop: !r.from.Record.inDirs(), Skip: skip})
 		r.notices = append(r.notices, notices...)
 		return err
 	}))

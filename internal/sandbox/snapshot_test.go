@@ -196,3 +196,21 @@ func TestAnArchiveStopsShortOfFillingTheDisk(t *testing.T) {
 		t.Errorf("wrote %d bytes, with the error %v", n, err)
 	}
 }
+
+func TestADirectoryOnTheHostKeepsItsModeWhenFilledFromMemory(t *testing.T) {
+	w := newWorld(t)
+	c := w.config("box")
+	c.Settings.Persist = new(false)
+	h := w.open(c)
+	w.ok(os.Chmod(w.HostPath(h.Conn().Container, "/workspace"), 0o777))
+	_, err := h.Snapshot(t.Context(), "saved")
+	w.ok(err)
+	c.Settings.Persist, c.Recreate = new(true), true
+	replaced := w.open(c)
+	c.Name, c.Snapshot = "copy", "saved"
+	for _, h := range []*Handle{replaced, w.open(c)} {
+		info, err := os.Stat(filepath.Join(h.Conn().Record.Settings.PersistDir, "workspace"))
+		w.ok(err)
+		w.equal("what others may write", info.Mode().Perm()&0o002, fs.FileMode(0))
+	}
+}

@@ -16,7 +16,7 @@ import (
 // treeOptions are the options that a request asks for. What an exact copy cannot
 // keep becomes a notice in reply.
 func treeOptions(ctx context.Context, r fileRequest, reply *wire.Reply) tree.Options {
-	o := tree.Options{Exact: r.System, Keep: r.Keep, Context: ctx}
+	o := tree.Options{Exact: r.System, Keep: r.Keep, KeepTop: r.KeepTop, Context: ctx}
 	o.Lost = func(sentence string) { reply.Notices = addNotice(reply.Notices, sentence) }
 	for _, skip := range r.Skip {
 		o.Skip = append(o.Skip, string(skip))

@@ -50,7 +50,7 @@ func (b *builder) buildTree(name string, a *attrs, fill func(*builder) error) er
 	if err != nil {
 		return b.failure(name, err)
 	}
-	if f.before != nil && !b.Exact {
+	if f.before != nil && (!b.Exact || b.KeepTop) {
 		f.attrs = nil
 	}
 	inner := &builder{task: b.task, cursor: newCursor(b.full(name), "", d), frames: []frame{f}}

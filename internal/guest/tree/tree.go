@@ -28,6 +28,8 @@ type Options struct {
 	// Keep makes Unpack and Copy add only what the destination lacks. Whatever
 	// exists there keeps its content and attributes, the top directory included.
 	Keep bool
+	// KeepTop leaves a top directory that exists with its own attributes.
+	KeepTop bool
 	// Dense makes Pack write holes as zeros, for a reader that refuses sparse files.
 	Dense bool
 	// Skip lists relative paths to leave alone, with all that is under them.

@@ -225,6 +225,8 @@ type Request struct {
 	Clear  bool   `json:"clear,omitzero"` // OpUnpack first empties Path
 	Keep   bool   `json:"keep,omitzero"`  // OpUnpack and OpCopy add only what the destination lacks
 	Skip   []Text `json:"skip,omitzero"`  // paths under Path to leave alone
+	// KeepTop makes OpUnpack leave the owner and mode of Path itself as they are.
+	KeepTop bool `json:"keep_top,omitzero"`
 
 	Host string `json:"host,omitzero"`
 	Port int    `json:"port,omitzero"`

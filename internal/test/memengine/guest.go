@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/tree"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
@@ -34,9 +35,12 @@ func (g guest) handle(s *wire.Stream) {
 
 func (g guest) answer(s *wire.Stream, req *wire.Request) (err error) {
 	w := g.client.world
-	path, options := w.hostPath(g.container, req.Path), tree.Options{Exact: true}
+	path, options := w.HostPath(g.container.ID, req.Path), tree.Options{Exact: true, KeepTop: req.KeepTop}
 	for _, skip := range req.Skip {
 		options.Skip = append(options.Skip, string(skip))
+	}
+	if path == "" {
+		return engine.ErrNotFound
 	}
 	var reply wire.Reply
 	switch req.Op {
@@ -61,7 +65,7 @@ func (g guest) answer(s *wire.Stream, req *wire.Request) (err error) {
 	case wire.OpUnpack:
 		err = g.unpack(s, path, req.Clear, options)
 	case wire.OpCopy:
-		err = tree.Copy(path, w.hostPath(g.container, req.To), options)
+		err = tree.Copy(path, w.HostPath(g.container.ID, req.To), options)
 	default:
 		err = fmt.Errorf("%s: %w", req.Op, errors.ErrUnsupported)
 	}

@@ -66,10 +66,14 @@ func (w *World) mount(k *container) error {
 	return nil
 }
 
-// hostPath returns where a path in a running container is.
-func (w *World) hostPath(k *container, name wire.Text) string {
+// HostPath returns where a path in a running container is, or "" once that has gone.
+func (w *World) HostPath(id string, name wire.Text) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	k := w.find(id)
+	if k == nil {
+		return ""
+	}
 	target, dir := "", k.layer
 	for _, m := range k.mounted {
 		if strings.HasPrefix(string(name)+"/", m.target+"/") && len(m.target) > len(target) {
