@@ -38,23 +38,29 @@ func (a Archive) path(dir string) string {
 // pack saves each of the places in dir.
 func pack(ctx context.Context, conn *Conn, places []place, dir string) (archives []Archive, err error) {
 	for _, p := range places {
-		a, hash := Archive{Target: p.target}, sha256.New()
-		f, err := a.create(dir)
-		if err != nil {
+		a := Archive{Target: p.target}
+		if err := a.download(ctx, conn.Link, dir, wire.Request{Path: wire.Text(p.target), Skip: conn.Record.inner(p.target)}); err != nil {
 			return nil, err
 		}
-		req := wire.Request{Op: wire.OpPack, Path: wire.Text(p.target), System: true, Skip: conn.Record.inner(p.target)}
-		err = conn.Link.Do(ctx, req, func(s *wire.Stream) (err error) {
-			a.Size, err = s.Pipe().WriteTo(io.MultiWriter(&sparingWriter{file: f, space: diskSpace}, hash))
-			return err
-		})
-		if err := cmp.Or(err, f.Close()); err != nil {
-			return nil, err
-		}
-		a.SHA256 = fmt.Sprintf("%x", hash.Sum(nil))
 		archives = append(archives, a)
 	}
 	return archives, nil
+}
+
+// download has a guest pack the directory req.Path, and completes the archive.
+func (a *Archive) download(ctx context.Context, l *link.Link, dir string, req wire.Request) error {
+	f, err := a.create(dir)
+	if err != nil {
+		return err
+	}
+	hash := sha256.New()
+	req.Op, req.System = wire.OpPack, true
+	err = l.Do(ctx, req, func(s *wire.Stream) (err error) {
+		a.Size, err = s.Pipe().WriteTo(io.MultiWriter(&sparingWriter{file: f, space: diskSpace}, hash))
+		return err
+	})
+	a.SHA256 = fmt.Sprintf("%x", hash.Sum(nil))
+	return cmp.Or(err, f.Close())
 }
 
 // unpack puts archives into a container, first emptying each place for which empty

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 )
 
 // Version 2 may have sparse files, and archives that name their files.
@@ -46,13 +48,42 @@ func (m *Manager) backupDirOf(id string) string {
 	return filepath.Join(m.Dirs.Data, "carried", filepath.Base(m.enginePath(id, "d")))
 }
 
-// backUp saves the places of a container that do not outlive it.
-func (m *Manager) backUp(ctx context.Context, conn *Conn, finished time.Time) (b *backup, err error) {
-	b = &backup{Version: backupVersion, Instance: conn.Record.Instance, Finished: finished, dir: filepath.Join(m.backupDir(), newID())}
-	if b.Archives, err = pack(ctx, conn, slices.DeleteFunc(m.places(conn.Record), place.persistent), b.dir); err != nil {
+// backUp saves the places of the container c that do not outlive it. conn is nil if
+// c has stopped, and so has only its volumes left.
+func (m *Manager) backUp(ctx context.Context, c *engine.Container, r *Record, conn *Conn) (b *backup, err error) {
+	b = &backup{Version: backupVersion, Instance: r.Instance, Finished: c.Finished, dir: filepath.Join(m.backupDir(), newID())}
+	if conn != nil {
+		b.Archives, err = pack(ctx, conn, slices.DeleteFunc(m.places(r), place.persistent), b.dir)
+	} else {
+		b.Archives, err = m.packVolumes(ctx, c, r, b.dir)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return b, m.writeJSON(filepath.Join(b.dir, backupFile), b)
+}
+
+// packVolumes has a helper save a stopped container's volumes. Starting that
+// container would run its entrypoint, and may be what no longer works.
+func (m *Manager) packVolumes(ctx context.Context, c *engine.Container, r *Record, dir string) (archives []Archive, err error) {
+	volumes := slices.DeleteFunc(slices.Clone(c.Mounts), func(mount engine.Mount) bool { return !slices.Contains(r.Volumes, mount.Target) })
+	err = m.withHelper(ctx, newID(), volumes, func(l *link.Link) error {
+		for n, volume := range volumes {
+			a := Archive{Target: volume.Target}
+			if err := a.download(ctx, l, dir, wire.Request{Path: helperMount(n), Skip: r.inner(a.Target)}); err != nil {
+				return err
+			}
+			archives = append(archives, a)
+		}
+		return nil
+	})
+	return archives, err
+}
+
+// intactIn reports whether c, which the backup was made from, still has its files.
+func (b *backup) intactIn(c *engine.Container, r *Record) bool {
+	fromMemory := slices.ContainsFunc(b.Archives, func(a Archive) bool { return !slices.Contains(r.Volumes, a.Target) })
+	return b.Place == "" && c != nil && (!fromMemory || alive(c) && c.Finished.Equal(b.Finished))
 }
 
 // pendingBackups returns the backups that have yet to be put back. If there are
@@ -70,7 +101,7 @@ func (m *Manager) pendingBackups(was *Record, c *engine.Container) (pending []*b
 		case err != nil:
 			pending = append(pending, &backup{dir: b.dir, damaged: true})
 		case b.Instance == was.Instance:
-			if intact := b.Place == "" && c != nil && alive(c) && c.Finished.Equal(b.Finished); !intact {
+			if !b.intactIn(c, was) {
 				pending = append(pending, b)
 			}
 		case !m.filled(was, c):

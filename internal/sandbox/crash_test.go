@@ -105,6 +105,10 @@ func scenarios() map[string]scenario {
 		"replace":             {change: recreate, check: oldOrNew("box", allOld, layerLost)},
 		"replace in memory":   {made: inMemory, change: recreate, check: oldOrNew("box", allOld, layerLost)},
 		"replace with a port": {made: withPort, change: recreate, check: oldOrNew("box", allOld, layerLost)},
+		"replace when stopped": {
+			made: inMemory, before: func(w *world) { w.ok(w.named("box").Stop(w.Context())) },
+			change: recreate, check: oldOrNew("box", "old - - old", "- - - old"),
+		},
 		"replace onto disk": {
 			made: inMemory, change: opening("box", func(c *Config) { c.Recreate, c.Settings.Persist = true, new(true) }),
 			check: oldOrNew("box", allOld, layerLost),

@@ -15,26 +15,26 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/tree"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
-	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
 // A sandbox's files on the host have any owner, so the host's user may be unable
 // to read, make or delete them. A helper does that work: a throwaway container
-// that mounts the directories concerned, and runs nothing but the guest.
+// that mounts the directories or volumes concerned, and runs nothing but the guest.
 
 // helperImage holds no files, so it is made on the spot and nothing is pulled.
 const helperImage = "hutch-helper:empty"
 
-// helperMount is where a helper sees the nth of its directories.
+// helperMount is where a helper sees the nth of its mounts.
 func helperMount(n int) wire.Text { return wire.Text(fmt.Sprintf("/files/%d", n)) }
 
 // helper returns the manager of the helper with that id.
 func (m *Manager) helper(id string) *Manager { return m.sibling("", throwawayPrefix+id) }
 
-// withHelper calls f with a connection to a new helper that mounts dirs. If the
-// engine cannot see one of them, the error is engine.ErrNoSource.
-func (m *Manager) withHelper(ctx context.Context, id string, dirs []string, f func(*link.Link) error) error {
+// withHelper calls f with a connection to a new helper, which has the nth of the
+// mounts at helperMount(n). If the engine cannot see one of them, the error is
+// engine.ErrNoSource.
+func (m *Manager) withHelper(ctx context.Context, id string, mounts []engine.Mount, f func(*link.Link) error) error {
 	layers, err := m.layers()
 	if err != nil {
 		return err
@@ -50,14 +50,14 @@ func (m *Manager) withHelper(ctx context.Context, id string, dirs []string, f fu
 	settings := spec.Settings{
 		Image: helperImage, Network: "none", SnapCompat: new(facts.Snap), ExtraArgs: []string{"--cap-add=FSETID", "--cap-add=SETFCAP"},
 	}
-	for n, dir := range dirs {
-		mount := engine.Mount{Kind: engine.Bind, Source: dir, Target: string(helperMount(n))}
-		if facts.SELinux {
+	helper := m.helper(id)
+	for n, mount := range mounts {
+		mount.Target = string(helperMount(n))
+		if facts.SELinux && mount.Kind == engine.Bind {
 			mount.Options = []string{"z"}
 		}
-		settings.Volumes = append(settings.Volumes, runflags.FormatVolume(mount))
+		helper.helperMounts = append(helper.helperMounts, mount)
 	}
-	helper := m.helper(id)
 	r := &Record{Settings: settings}
 	conn, err := helper.create(ctx, helper.containerName(), r, nil)
 	if err != nil {
@@ -68,6 +68,13 @@ func (m *Manager) withHelper(ctx context.Context, id string, dirs []string, f fu
 	defer helper.discard(ctx, r)
 	defer conn.Link.Close()
 	return f(conn.Link)
+}
+
+func binds(dirs []string, readOnly bool) (mounts []engine.Mount) {
+	for _, dir := range dirs {
+		mounts = append(mounts, engine.Mount{Kind: engine.Bind, Source: dir, ReadOnly: readOnly})
+	}
+	return mounts
 }
 
 // removeTrees deletes directories on the host, whoever owns what is in them.
@@ -82,7 +89,7 @@ func (m *Manager) removeTrees(ctx context.Context, dirs ...string) error {
 		}
 	}
 	if stubborn != nil {
-		err := m.withHelper(ctx, newID(), stubborn, func(l *link.Link) error {
+		err := m.withHelper(ctx, newID(), binds(stubborn, false), func(l *link.Link) error {
 			for n := range stubborn {
 				req := wire.Request{Op: wire.OpUnpack, Path: helperMount(n), To: ".", System: true, Clear: true}
 				if _, err := l.Upload(ctx, req, link.CopyFrom(emptyArchive())); err != nil {

@@ -43,6 +43,7 @@ func (m *Manager) plan(ctx context.Context, r *Record, a *attempt) (err error) {
 		return err
 	}
 	a.plan.Spec.Name, a.plan.Spec.AutoRemove, a.answered = a.name, a.autoRemove, false
+	a.plan.Spec.Mounts = append(a.plan.Spec.Mounts, m.helperMounts...)
 	if a.mayMountGuest {
 		m.mountGuest(ctx, r, a.plan, a.facts)
 	}

@@ -27,10 +27,13 @@ type Manager struct {
 	config Config
 	// throwaway is the id of a container that goes with its owner, or "".
 	throwaway string
-	host      spec.Host
-	guests    guestbin.Source
-	progress  func(message string, done, total int64)
-	log       *slog.Logger
+	// helperMounts are what a helper is to work on. See withHelper.
+	helperMounts []engine.Mount
+
+	host     spec.Host
+	guests   guestbin.Source
+	progress func(message string, done, total int64)
+	log      *slog.Logger
 	// beforeDiskStep is set by tests alone. See diskStep.
 	beforeDiskStep func(what string) error
 }

@@ -40,7 +40,9 @@ func (m *Manager) findOrCreate(ctx context.Context, want Want) (*Conn, error) {
 	defer unlock()
 	for attempt := 1; ; attempt++ {
 		conn, err := m.reconcile(ctx, want)
-		if !errors.Is(err, errAgain) || attempt == 10 {
+		if err != nil && context.Cause(ctx) != ctx.Err() {
+			return nil, fmt.Errorf("%w: %w", context.Cause(ctx), err) // such as the loss of the lock
+		} else if !errors.Is(err, errAgain) || attempt == 10 {
 			return conn, err
 		}
 		if err := sleep(ctx, time.Duration(attempt)*100*time.Millisecond); err != nil {

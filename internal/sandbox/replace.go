@@ -167,22 +167,26 @@ func (r *replacement) backUpOld(ctx context.Context) (err error) {
 	if r.old == nil || r.from != nil || r.backup != nil {
 		return nil
 	}
-	// Memory is lost already if the container has stopped.
-	atRisk := func(p place) bool { return !p.persistent() && (p.declared || alive(r.old)) }
+	// Once the container has stopped, its memory is lost already. So are its
+	// volumes, if they went with its layer.
+	atRisk := func(p place) bool { return !p.persistent() && (alive(r.old) || p.declared && !r.Traits.StopLosesLayer) }
 	if !slices.ContainsFunc(r.places(r.was), atRisk) {
 		return nil
 	}
-	wasAlive := alive(r.old)
+	if !alive(r.old) {
+		if r.backup, err = r.backUp(ctx, r.old, r.was, nil); err != nil {
+			return hint.With(fmt.Errorf("cannot copy the sandbox's volumes to a new container: %w; to go on without them, remove it first", err), hint.Remove)
+		}
+		return nil
+	}
 	if r.oldConn, err = r.attachForFiles(ctx, r.old, r.was); err == nil {
 		r.frozen, err = freezeProcesses(ctx, r.oldConn.Link)
 	}
 	if err == nil || errors.Is(err, errCannotFreeze) {
-		r.backup, err = r.backUp(ctx, r.oldConn, r.old.Finished)
+		r.backup, err = r.backUp(ctx, r.old, r.was, r.oldConn)
 	}
-	if err != nil && wasAlive {
+	if err != nil {
 		return hint.With(fmt.Errorf("cannot copy the sandbox's files to a new container: %w; to go on without those in memory, stop it first", err), hint.Stop)
-	} else if err != nil {
-		return hint.With(fmt.Errorf("cannot copy the sandbox's volumes to a new container: %w; to go on without them, remove it first", err), hint.Remove)
 	}
 	return nil
 }

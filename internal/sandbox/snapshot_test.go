@@ -214,3 +214,22 @@ func TestADirectoryOnTheHostKeepsItsModeWhenFilledFromMemory(t *testing.T) {
 		w.equal("what others may write", info.Mode().Perm()&0o002, fs.FileMode(0))
 	}
 }
+
+func TestARestoreOnAFullDiskSaysHowToGoOn(t *testing.T) {
+	w := newWorld(t)
+	w.saved()
+	client := w.Client()
+	client.Before = func(step string) error {
+		if step == "guest unpack" {
+			return syscall.ENOSPC
+		}
+		return nil
+	}
+	h, err := w.openIn(client, w.bare("box"))
+	w.ok(err)
+	defer h.Close()
+	conn := h.Conn()
+	w.contains(h.Restore(t.Context(), "saved"), "purge the sandbox first")
+	w.equal("the markers", w.state(h), allOld)
+	w.equal("the same connection", h.Conn() == conn, true)
+}

@@ -99,7 +99,7 @@ func (s *staging) fill(ctx context.Context, places []place, sources []string, wr
 		}
 	}
 	if err == nil {
-		err = s.manager.withHelper(ctx, s.Generation, slices.Concat(dirs, sources), func(l *link.Link) error {
+		err = s.manager.withHelper(ctx, s.Generation, append(binds(dirs, false), binds(sources, true)...), func(l *link.Link) error {
 			for n, p := range places {
 				if err := write(l, p, helperMount(len(places)+n), helperMount(n)); err != nil {
 					return fmt.Errorf("cannot fill %s: %w", p.target, err)

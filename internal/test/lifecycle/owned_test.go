@@ -30,6 +30,8 @@ func TestVolumesAreKeptAsTheOtherFilesAre(t *testing.T) {
 			run(t, fork, survey+"; V=forked; "+write, "later\nlater\nlater")
 			must(t, fork.Close())
 			run(t, testbox.Open(t, with(cfg, func(c *hutch.Config) { c.Recreate = true })), survey, "later\nlater\nlater")
+			must(t, hutch.Stop(ctx, cfg))
+			run(t, testbox.Open(t, with(cfg, func(c *hutch.Config) { c.Recreate = true })), survey, "later\nlater\nlater")
 			must(t, box.Restore(ctx, "saved"))
 			run(t, box, survey+"; stat -c %u:%a /data", "saved\nsaved\nsaved\n70:700")
 

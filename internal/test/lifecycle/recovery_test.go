@@ -1,10 +1,14 @@
 package lifecycle
 
 import (
+	"context"
 	"errors"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch"
@@ -166,4 +170,44 @@ type stallOnWrite struct{ relay *relay }
 func (s stallOnWrite) Write(p []byte) (int, error) {
 	s.relay.stall()
 	return len(p), nil
+}
+
+// An onRead is a reader that calls a function, and then has a byte to give.
+type onRead func()
+
+func (f onRead) Read(p []byte) (int, error) {
+	f()
+	return copy(p, "x"), nil
+}
+
+func TestNothingWaitsForAnEngineThatHasGoneSilent(t *testing.T) {
+	r := newRelay(t, onDocker(t))
+	box := testbox.Open(t, config(t, r.Engine, "silent"))
+	defer r.set(nil)
+	asked := make(chan struct{}, 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	silence := sync.OnceFunc(func() {
+		r.set(func(_ http.ResponseWriter, req *http.Request) bool {
+			select {
+			case asked <- struct{}{}:
+			default:
+			}
+			io.Copy(io.Discard, req.Body) // or the server would not notice the client leave
+			<-req.Context().Done()
+			return true
+		})
+		r.stall()
+		cancel()
+	})
+	_, err := box.Start(ctx, hutch.Command{Script: "cat", Stdin: onRead(silence)})
+	is(t, err, context.Canceled)
+
+	failed := make(chan error)
+	go func() {
+		_, err := box.Run(t.Context(), "true")
+		failed <- err
+	}()
+	<-asked
+	must(t, box.Close())
+	is(t, <-failed, hutch.ErrClosed)
 }

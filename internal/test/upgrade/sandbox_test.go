@@ -1,6 +1,8 @@
 package upgrade
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -81,10 +83,14 @@ func TestARunningSandboxIsTakenOver(t *testing.T) {
 
 			saved, err := box.Snapshot(ctx, "")
 			must(t, err)
+			if notices := strings.Join(box.Notices(), "\n"); !strings.Contains(notices, "its processes ran on") {
+				t.Errorf("a snapshot that the old guest cannot freeze has the notices %q", notices)
+			}
 			fork, err := box.Fork(ctx, "fork")
 			must(t, err)
 			defer fork.Close()
 			wantState(t, fork)
+			testbox.Want(t, fork, readData, data)
 
 			useJob(t, box, job)
 			equal(t, "the container", m.current.container(t, c.name), container)
@@ -101,9 +107,10 @@ func TestARunningSandboxIsTakenOver(t *testing.T) {
 			equal(t, "the container after a stop", m.current.container(t, c.name), container)
 			equal(t, "the guest after a stop", m.guestIn(t, container), m.current.guest)
 
-			testbox.Output(t, box, "rm -rf /opt/file /root/file /workspace/*; cd /")
+			testbox.Output(t, box, "rm -rf /opt/file /root/file /workspace/* /data/file; cd /")
 			must(t, box.Restore(ctx, saved.ID))
 			wantState(t, box)
+			testbox.Want(t, box, readData, data)
 		})
 	}
 }
@@ -119,6 +126,19 @@ func useFiles(t *testing.T, box *hutch.Sandbox) {
 	must(t, err)
 	equal(t, "the file that was copied out", string(copied), "written")
 	must(t, box.RemoveAll(ctx, "/workspace/new"))
+
+	// The old guest takes no sparse file, and must still be given one.
+	must(t, os.WriteFile(filepath.Join(host, "hole"), nil, 0o644))
+	must(t, os.Truncate(filepath.Join(host, "hole"), 1<<20))
+	must(t, box.CopyIn(ctx, filepath.Join(host, "hole"), "/tmp/"))
+	info, err := fs.Stat(box.FS(), "tmp/hole")
+	must(t, err)
+	equal(t, "the size of the hole", info.Size(), 1<<20)
+	if err := box.MkdirAll(ctx, "/tmp/a/b"); err == nil {
+		testbox.Output(t, box, "[ -d /tmp/a/b ]")
+	} else if !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("MkdirAll: %v", err)
+	}
 
 	must(t, box.CopyIn(ctx, filepath.Join(host, "new"), "/workspace/back"))
 	entries, err := box.ReadDir(ctx, "/workspace/back")
