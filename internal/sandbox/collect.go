@@ -83,6 +83,9 @@ func (m *Manager) Collect(ctx context.Context, what Collection) (removed []Entry
 	}
 	if !what.DryRun && !what.leftoversOnly {
 		m.pruneLayers(ctx)
+		if layers, err := m.layers(); err == nil {
+			layers.RemoveImage(ctx, helperImage) // which stays while a helper runs
+		}
 	}
 	return removed, errors.Join(failures...)
 }

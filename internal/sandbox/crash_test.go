@@ -269,6 +269,5 @@ func (w *world) checkNothingIsLeft() {
 	}
 	_, err = m.Collect(w.Context(), Collection{OlderThan: time.Nanosecond})
 	w.ok(err)
-	left := slices.DeleteFunc(append(w.Contents(), w.files()...), func(s string) bool { return s == "image "+helperImage })
-	w.equal("what is left", strings.Join(left, ", "), "")
+	w.equal("what is left", strings.Join(append(w.Contents(), w.files()...), ", "), "")
 }

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,20 +34,9 @@ func (m *Manager) helper(id string) *Manager { return m.sibling("", throwawayPre
 // mounts at helperMount(n). If the engine cannot see one of them, the error is
 // engine.ErrNoSource.
 func (m *Manager) withHelper(ctx context.Context, id string, mounts []engine.Mount, f func(*link.Link) error) error {
-	layers, err := m.layers()
+	facts, err := m.Engine.Facts(ctx)
 	if err != nil {
 		return err
-	}
-	if _, err = layers.Image(ctx, helperImage); errors.Is(err, engine.ErrNotFound) {
-		err = layers.Import(ctx, helperImage, emptyArchive())
-	}
-	facts, factsErr := m.Engine.Facts(ctx)
-	if err := cmp.Or(err, factsErr); err != nil {
-		return err
-	}
-	// The two capabilities let a copy keep its setgid bits and its file capabilities.
-	settings := spec.Settings{
-		Image: helperImage, Network: "none", SnapCompat: new(facts.Snap), ExtraArgs: []string{"--cap-add=FSETID", "--cap-add=SETFCAP"},
 	}
 	helper := m.helper(id)
 	for n, mount := range mounts {
@@ -58,16 +46,53 @@ func (m *Manager) withHelper(ctx context.Context, id string, mounts []engine.Mou
 		}
 		helper.helperMounts = append(helper.helperMounts, mount)
 	}
-	r := &Record{Settings: settings}
-	conn, err := helper.create(ctx, helper.containerName(), r, nil)
+	conn, err := helper.startHelper(ctx, facts)
+	if errors.Is(err, engine.ErrNotFound) {
+		conn, err = helper.startHelper(ctx, facts) // a collection has just taken the image
+	}
 	if err != nil {
 		helper.forgetThrowaway()
 		return err
 	}
 	// Removing the helper ends its work, so nothing is written after this returns.
-	defer helper.discard(ctx, r)
+	defer helper.discard(ctx, &Record{})
 	defer conn.Link.Close()
 	return f(conn.Link)
+}
+
+func (m *Manager) startHelper(ctx context.Context, facts engine.Facts) (*Conn, error) {
+	image, err := m.makeHelperImage(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// As a layer, the image is never looked for in a registry.
+	r := &Record{Layer: helperImage, Image: *image, Settings: spec.Settings{
+		Image: helperImage, Network: "none", SnapCompat: new(facts.Snap),
+		ExtraArgs: []string{"--cap-add=FSETID", "--cap-add=SETFCAP"}, // to keep setgid bits and file capabilities
+	}}
+	return m.create(ctx, m.containerName(), r, nil)
+}
+
+// makeHelperImage takes a lock, because a second import would leave the first
+// one's image behind with no name.
+func (m *Manager) makeHelperImage(ctx context.Context) (*engine.Image, error) {
+	layers, err := m.layers()
+	if err != nil {
+		return nil, err
+	}
+	ctx, unlock, err := diskStore{lock: m.lockPathOf("helper-image")}.Lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	image, err := layers.Image(ctx, helperImage)
+	if !errors.Is(err, engine.ErrNotFound) {
+		return image, err
+	}
+	if err := layers.Import(ctx, helperImage, emptyArchive()); err != nil {
+		return nil, err
+	}
+	return layers.Image(ctx, helperImage)
 }
 
 func binds(dirs []string, readOnly bool) (mounts []engine.Mount) {
