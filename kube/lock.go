@@ -19,12 +19,15 @@ import (
 // periods by itself, so the machines' clocks need not agree.
 const (
 	// leaseDuration is how long another client must see a Lease unchanged before
-	// it takes the holder for dead.
-	leaseDuration = 15 * time.Second
+	// it takes the holder for dead. It allows for an API server that stalls, as a
+	// small one does when many pods start at once.
+	leaseDuration = 40 * time.Second
+	// minLeaseDuration is for a Lease that states less, or nothing.
+	minLeaseDuration = 15 * time.Second
 	// renewDeadline is how long a holder goes on without a renewal. The rest of
 	// leaseDuration is its time to stop.
-	renewDeadline = 13 * time.Second
-	renewInterval = 3 * time.Second
+	renewDeadline = 35 * time.Second
+	renewInterval = 5 * time.Second
 )
 
 var (
@@ -61,13 +64,16 @@ func (c *cluster) Lock(ctx context.Context, name string) (held context.Context, 
 
 // Locked reports whether a live client holds the Lease called name. If there is
 // such a Lease, Locked waits until it is renewed, released or expired, which
-// takes leaseDuration at most. It deletes an expired Lease, so that the next
-// client need not wait again.
+// takes the duration that it states at most. It deletes an expired Lease, so that
+// the next client need not wait again.
 func (c *cluster) Locked(ctx context.Context, name string) (bool, error) {
 	var version string
 	var firstSeen time.Time
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		var lease struct{ Metadata metadata }
+		var lease struct {
+			Metadata metadata
+			Spec     struct{ LeaseDurationSeconds int32 }
+		}
 		err := c.get(ctx, leases, name, &lease)
 		switch {
 		case err != nil:
@@ -76,7 +82,7 @@ func (c *cluster) Locked(ctx context.Context, name string) (bool, error) {
 			version, firstSeen = lease.Metadata.ResourceVersion, time.Now()
 		case lease.Metadata.ResourceVersion != version:
 			return true, nil
-		case time.Since(firstSeen) > leaseDuration:
+		case time.Since(firstSeen) > max(minLeaseDuration, time.Duration(lease.Spec.LeaseDurationSeconds)*time.Second):
 			err := c.delete(ctx, leases, name, object{"preconditions": object{"resourceVersion": version}}, nil)
 			if errors.Is(err, engine.ErrConflict) {
 				return true, nil // The Lease was renewed at the last moment.

@@ -21,6 +21,7 @@ type leaseAPI struct {
 	mu           sync.Mutex
 	holder       string // "" if there is no Lease
 	uid, version int
+	seconds      int
 }
 
 func (a *leaseAPI) set(holder string) {
@@ -33,7 +34,10 @@ func (a *leaseAPI) serve(w http.ResponseWriter, r *http.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var body struct {
-		Spec          struct{ HolderIdentity string }
+		Spec struct {
+			HolderIdentity       string
+			LeaseDurationSeconds int
+		}
 		Preconditions metadata
 	}
 	var patch []struct{ Value string }
@@ -48,6 +52,7 @@ func (a *leaseAPI) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	case r.Method == http.MethodPost:
 		a.holder, a.uid, a.version = body.Spec.HolderIdentity, a.uid+1, a.version+1
+		a.seconds = body.Spec.LeaseDurationSeconds
 	case a.holder == "":
 		refuse(w, apierrors.NewNotFound(kind("leases"), "a"))
 		return
@@ -62,7 +67,8 @@ func (a *leaseAPI) serve(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodDelete:
 		a.holder = ""
 	}
-	fmt.Fprintf(w, `{"metadata": {"name": "a", "uid": "%d", "resourceVersion": "%d"}}`, a.uid, a.version)
+	fmt.Fprintf(w, `{"metadata": {"name": "a", "uid": "%d", "resourceVersion": "%d"}, "spec": {"leaseDurationSeconds": %d}}`,
+		a.uid, a.version, a.seconds)
 }
 
 func mustLock(ctx context.Context, t *testing.T, c *cluster) (held context.Context, unlock func()) {
