@@ -133,12 +133,12 @@ func TestFacts(t *testing.T) {
 		"rootless Podman with no systemd session": {
 			info:   `{"CgroupDriver": "cgroupfs", ` + limits + `}`,
 			libpod: `{"host": {"cgroupVersion": "v2", "cgroupControllers": ["cpu", "memory", "pids"], "security": {"rootless": true}}}`,
-			want:   engine.Facts{Name: "Podman", Rootless: true},
+			want:   engine.Facts{Name: "Podman", LowPortsClosed: true, Rootless: true},
 		},
 		"rootless Podman on cgroup v2": {
 			info:   `{"SwapLimit": false, "CpuCfsQuota": true}`,
 			libpod: `{"host": {"cgroupVersion": "v2", "cgroupControllers": ["memory", "pids"], "security": {"rootless": true, "selinuxEnabled": true}}}`,
-			want:   engine.Facts{Name: "Podman", Rootless: true, SELinux: true, MemoryLimit: true, SwapLimit: true, PIDsLimit: true},
+			want:   engine.Facts{Name: "Podman", LowPortsClosed: true, Rootless: true, SELinux: true, MemoryLimit: true, SwapLimit: true, PIDsLimit: true},
 		},
 	} {
 		s := &standIn{answers: map[string]string{"info": c.info, "libpod/info": c.libpod}}

@@ -9,7 +9,6 @@ import (
 	"math"
 	"net/http"
 
-	"github.com/docker/go-units"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
@@ -99,32 +98,6 @@ func (e *Engine) Update(ctx context.Context, id string, limits engine.Limits) er
 		return err
 	}
 	return e.rememberLimits(ctx, in.ID, want)
-}
-
-const freeMemory = "end what uses it, or stop the container first"
-
-// checkMemoryFits refuses a limit that is below what a container is using. Cgroup v1
-// refuses one by itself, but v2 takes it and kills processes until the rest fit.
-func (e *Engine) checkMemoryFits(ctx context.Context, id string, limit int64) error {
-	var stats struct {
-		Memory struct {
-			Usage int64
-			Stats map[string]int64
-		} `json:"memory_stats"`
-	}
-	if err := e.call(ctx, http.MethodGet, e.compat()+"/containers/"+id+"/stats?stream=false&one-shot=true", nil, &stats); err != nil {
-		return fmt.Errorf("cannot tell how much memory the container is using: %w", err)
-	}
-	// The kernel drops these caches to make room. Podman does not list them, and has
-	// taken only the inactive files off its figure.
-	used := stats.Memory.Usage
-	for _, cache := range []string{"inactive_file", "active_file", "slab_reclaimable"} {
-		used -= stats.Memory.Stats[cache]
-	}
-	if used >= limit {
-		return fmt.Errorf("the container is using %s, which is more memory than the new limit; %s", units.BytesSize(float64(used)), freeMemory)
-	}
-	return nil
 }
 
 // putBackLimits follows a refused update. Podman saves new limits before it tries them,
