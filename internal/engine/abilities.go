@@ -13,6 +13,9 @@ import (
 type Images interface {
 	// Image describes a local image, or returns ErrNotFound.
 	Image(ctx context.Context, ref string) (*Image, error)
+	// ImageFor is Image for one platform, such as "linux/arm64", or for any if that
+	// is empty. An image that is here only for another CPU is an ErrNotFound.
+	ImageFor(ctx context.Context, ref, platform string) (*Image, error)
 	// Pull fetches an image with the user's registry credentials. platform and
 	// progress may be empty. progress counts the bytes of all layers.
 	Pull(ctx context.Context, ref, platform string, progress func(done, total int64)) error

@@ -21,8 +21,9 @@ import (
 // allFacts adds the facts that only this package acts on.
 type allFacts struct {
 	engine.Facts
-	CgroupV2 bool
-	Desktop  bool // the engine is Docker Desktop's
+	CgroupV2   bool
+	Desktop    bool // the engine is Docker Desktop's
+	Containerd bool // Docker keeps its images in the containerd image store
 }
 
 // Facts implements [engine.Engine].
@@ -105,20 +106,19 @@ func (e *Engine) askFacts(ctx context.Context) (allFacts, error) {
 		has := func(name string) bool { return slices.Contains(own.Host.CgroupControllers, name) }
 		f.CPULimit, f.MemoryLimit, f.SwapLimit, f.PIDsLimit = has("cpu"), has("memory"), has("memory"), has("pids")
 	}
-	f.DiskQuota = !f.Rootless && hasQuotas(info.Driver, info.DriverStatus)
+	// The containerd image store has drivers called btrfs and zfs too. It accepts a size, and ignores it.
+	containerd := slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})
+	f.DiskQuota = !f.Rootless && !containerd && hasQuotas(info.Driver, info.DriverStatus)
 	return allFacts{
-		Facts:    f,
-		CgroupV2: info.CgroupVersion == "2" || own.Host.CgroupVersion == "v2",
-		Desktop:  strings.HasPrefix(info.OperatingSystem, "Docker Desktop"),
+		Facts:      f,
+		CgroupV2:   info.CgroupVersion == "2" || own.Host.CgroupVersion == "v2",
+		Containerd: containerd,
+		Desktop:    strings.HasPrefix(info.OperatingSystem, "Docker Desktop"),
 	}, nil
 }
 
 // hasQuotas reports whether a storage driver can limit the size of a container's layer.
 func hasQuotas(driver string, status [][2]string) bool {
-	// The containerd image store has drivers called btrfs and zfs too. It accepts a size, and ignores it.
-	if slices.Contains(status, [2]string{"driver-type", "io.containerd.snapshotter.v1"}) {
-		return false
-	}
 	onXFS := slices.Contains(status, [2]string{"Backing Filesystem", "xfs"})
 	return driver == "btrfs" || driver == "zfs" || onXFS && (driver == "overlay2" || driver == "overlay")
 }
@@ -151,7 +151,7 @@ type savedFacts struct {
 }
 
 const (
-	factsVersion = 2
+	factsVersion = 3
 	factsMaxAge  = 5 * time.Minute
 )
 

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/client"
 
@@ -54,21 +55,64 @@ func (e *Engine) Image(ctx context.Context, ref string) (*engine.Image, error) {
 	}
 	var in struct {
 		ID, OS, Architecture string
-		Config               struct {
-			User, WorkingDir string
-			Entrypoint, Env  []string
-			Labels           map[string]string
-			Volumes          map[string]struct{}
-		}
+		Config               imageConfig
 	}
 	if err := e.call(ctx, http.MethodGet, e.compat()+"/images/"+ref+"/json", nil, &in); err != nil {
 		return nil, err
 	}
-	c := in.Config
+	return in.Config.image(imageID(in.ID), in.OS, goArch(in.Architecture)), nil
+}
+
+// imageConfig is the part of an image's settings that a container inherits.
+type imageConfig struct {
+	User, WorkingDir string
+	Entrypoint, Env  []string
+	Labels           map[string]string
+	Volumes          map[string]struct{}
+}
+
+func (c imageConfig) image(id, os, arch string) *engine.Image {
 	return &engine.Image{
-		ID: imageID(in.ID), OS: in.OS, Arch: goArch(in.Architecture), User: c.User, Entrypoint: c.Entrypoint, WorkingDir: c.WorkingDir, Env: c.Env, Labels: c.Labels,
+		ID: id, OS: os, Arch: arch, User: c.User, Entrypoint: c.Entrypoint, WorkingDir: c.WorkingDir, Env: c.Env, Labels: c.Labels,
 		Volumes: slices.Sorted(maps.Keys(c.Volumes)),
-	}, nil
+	}
+}
+
+// ImageFor implements [engine.Images].
+func (e *Engine) ImageFor(ctx context.Context, ref, forPlatform string) (*engine.Image, error) {
+	image, err := e.Image(ctx, ref)
+	want := platform(forPlatform)
+	if err != nil || want.Architecture == "" || want.Architecture == image.Arch {
+		return image, err
+	}
+	facts, err := e.allFacts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	absent := as(engine.ErrNotFound,
+		fmt.Errorf("the image %s is for %s, not %s; choose another image or another platform", ref, image.Arch, want.Architecture))
+	if !facts.Containerd {
+		return nil, absent
+	}
+
+	// The containerd image store keeps several platforms under one name, and describes the
+	// engine's own. A container that is made for another, and never started, describes that one.
+	ctx, cancel := linger(ctx)
+	defer cancel()
+	trial, err := e.api.ContainerCreate(ctx, client.ContainerCreateOptions{
+		Config: &container.Config{Image: ref, Cmd: []string{"true"}}, Platform: &want,
+	})
+	if err = e.translate(ctx, err); errors.Is(err, engine.ErrNotFound) {
+		return nil, absent
+	} else if err != nil {
+		return nil, err
+	}
+	defer e.Remove(ctx, trial.ID, true)
+	var in struct{ Config imageConfig }
+	if err := e.call(ctx, http.MethodGet, e.containerPath(trial.ID)+"/json", nil, &in); err != nil {
+		return nil, err
+	}
+	return in.Config.image(image.ID, want.OS, want.Architecture), nil
 }
 
 // Import implements [engine.Engine].

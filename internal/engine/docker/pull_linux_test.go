@@ -23,8 +23,9 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/engine"
 )
 
-// publish puts a one-layer image in a registry, under an index that lists one CPU.
-func publish(t *testing.T, h http.Handler, repository, arch string, layer []byte) {
+// publish puts a one-layer image in a registry, under an index that lists the given
+// CPUs. Each CPU's image has that CPU's name as its user.
+func publish(t *testing.T, h http.Handler, repository string, layer []byte, arches ...string) {
 	send := func(method, path, mediaType string, data []byte) object {
 		digest := fmt.Sprintf("sha256:%x", sha256.Sum256(data))
 		req := httptest.NewRequest(method, "/v2/"+repository+strings.ReplaceAll(path, "DIGEST", digest), bytes.NewReader(data))
@@ -38,10 +39,19 @@ func publish(t *testing.T, h http.Handler, repository, arch string, layer []byte
 	encode := func(v object) []byte { data, _ := json.Marshal(v); return data }
 	const oci, upload = "application/vnd.oci.image.", "/blobs/uploads/?digest=DIGEST"
 	blob := send("POST", upload, oci+"layer.v1.tar", layer)
-	config := send("POST", upload, oci+"config.v1+json", encode(object{"os": "linux", "architecture": arch, "config": object{}, "rootfs": object{"type": "layers", "diff_ids": []any{blob["digest"]}}}))
-	manifest := send("PUT", "/manifests/DIGEST", oci+"manifest.v1+json", encode(object{"schemaVersion": 2, "mediaType": oci + "manifest.v1+json", "config": config, "layers": []any{blob}}))
-	manifest["platform"] = object{"os": "linux", "architecture": arch}
-	send("PUT", "/manifests/latest", oci+"index.v1+json", encode(object{"schemaVersion": 2, "mediaType": oci + "index.v1+json", "manifests": []any{manifest}}))
+	var manifests []any
+	for _, arch := range arches {
+		config := send("POST", upload, oci+"config.v1+json", encode(object{
+			"os": "linux", "architecture": arch, "config": object{"User": arch},
+			"rootfs": object{"type": "layers", "diff_ids": []any{blob["digest"]}},
+		}))
+		manifest := send("PUT", "/manifests/DIGEST", oci+"manifest.v1+json", encode(object{
+			"schemaVersion": 2, "mediaType": oci + "manifest.v1+json", "config": config, "layers": []any{blob},
+		}))
+		manifest["platform"] = object{"os": "linux", "architecture": arch}
+		manifests = append(manifests, manifest)
+	}
+	send("PUT", "/manifests/latest", oci+"index.v1+json", encode(object{"schemaVersion": 2, "mediaType": oci + "index.v1+json", "manifests": manifests}))
 }
 
 func TestPull(t *testing.T) {
@@ -85,8 +95,9 @@ func TestPull(t *testing.T) {
 		data := make([]byte, 2<<20)
 		rand.Read(data)
 		layer := archive(file{"data", 0o644, string(data)}).Bytes()
-		publish(r.T, images, "app", runtime.GOARCH, layer)
-		publish(r.T, images, "foreign", "s390x", archive(file{"data", 0o644, unique()}).Bytes())
+		publish(r.T, images, "app", layer, runtime.GOARCH)
+		publish(r.T, images, "foreign", archive(file{"data", 0o644, unique()}).Bytes(), "s390x")
+		publish(r.T, images, "both", archive(file{"data", 0o644, unique()}).Bytes(), runtime.GOARCH, "s390x")
 		pull := func(ref, platform string, progress func(done, total int64)) error {
 			r.Cleanup(func() { e.RemoveImage(context.Background(), ref) })
 			err := e.Pull(r.ctx, ref, platform, progress)
@@ -117,6 +128,20 @@ func TestPull(t *testing.T) {
 		wantError(r, pull(open+"/absent", "", nil), "has no such image")
 		wantError(r, pull(open+"/foreign", "", nil), "not built for this CPU")
 		r.ok(pull(open+"/foreign", "linux/s390x", nil))
+
+		// A name that is here for one CPU is not found for another, until it is pulled for that one.
+		for _, arch := range []string{runtime.GOARCH, "s390x"} {
+			_, err := e.ImageFor(r.ctx, open+"/both", "linux/"+arch)
+			r.is(err, engine.ErrNotFound)
+			r.ok(pull(open+"/both", "linux/"+arch, nil))
+			image, err := e.ImageFor(r.ctx, open+"/both", "linux/"+arch)
+			r.ok(err)
+			r.Cleanup(func() { e.RemoveImage(context.Background(), image.ID) })
+			if image.Arch != arch || image.User != arch {
+				r.Errorf("for %s, got %+v", arch, image)
+			}
+		}
+
 		l := listen()
 		l.Close()
 		wantError(r, pull(l.Addr().String()+"/app", "", nil), "cannot reach "+l.Addr().String())
