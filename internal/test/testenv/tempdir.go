@@ -26,7 +26,7 @@ func TempDir(t testing.TB) string {
 			return
 		}
 		Docker(t).CLI(t, "run", "--rm", "--network", "none", "--volume", dir+":/dir", Busybox,
-			"find", "/dir", "-mindepth", "1", "-delete")
+			"find", "/dir", "-mindepth", "1", "-maxdepth", "1", "-exec", "rm", "-rf", "{}", "+")
 		if err := os.RemoveAll(dir); err != nil {
 			t.Error(err)
 		}
