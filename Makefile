@@ -2,7 +2,7 @@
 
 BUILD_FLAGS := -trimpath -tags embedguest
 
-.PHONY: build install try test test-kubernetes lint bench soak fuzz engines-down release guests
+.PHONY: build install try test test-kubernetes test-trixie lint bench soak fuzz engines-down release guests
 
 build: guests
 	CGO_ENABLED=0 go build $(BUILD_FLAGS) -o bin/hutch ./cmd/hutch
@@ -18,6 +18,9 @@ test:
 
 test-kubernetes:
 	@scripts/test-kubernetes
+
+test-trixie: build
+	@scripts/test-trixie
 
 lint:
 	@scripts/lint

@@ -49,10 +49,11 @@ make_dev_dir() {
 	fi
 }
 
-# make_account NAME creates a user who cannot log in, unless there is one. The user
-# gets subordinate IDs. Two may ask at once, so failing to add one who then exists is fine.
+# make_account NAME [SHELL] creates a user with no password or home, unless there is one. The
+# user gets subordinate IDs. Two may ask at once, so failing to add one who then exists is fine.
 make_account() {
-	id "$1" >/dev/null 2>&1 || useradd --no-create-home --home-dir /nonexistent --shell /usr/sbin/nologin "$1" || id "$1" >/dev/null
+	id "$1" >/dev/null 2>&1 || useradd --no-create-home --home-dir /nonexistent --shell "${2:-/usr/sbin/nologin}" "$1" ||
+		id "$1" >/dev/null
 }
 
 # endpoint NAME prints the address of a private engine.
