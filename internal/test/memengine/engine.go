@@ -306,6 +306,10 @@ func (c *Client) Image(ctx context.Context, ref string) (found *engine.Image, er
 	return found, err
 }
 
+func (c *Client) ImageFor(ctx context.Context, ref, _ string) (*engine.Image, error) {
+	return c.Image(ctx, ref)
+}
+
 func (c *Client) Pull(ctx context.Context, ref, _ string, _ func(done, total int64)) error {
 	return c.do(ctx, "pull", func(*World) error { return fmt.Errorf("no registry has %s", ref) })
 }
