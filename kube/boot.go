@@ -18,8 +18,8 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// waitScript is a pod's first process. It becomes the guest on SIGUSR1, once
-// that has been copied in, and gives up if nobody comes.
+// waitScript is a pod's first process. It becomes the guest when it is woken, once
+// that has been copied in, and gives up if nobody comes within five minutes.
 func (s shape) waitScript() string {
 	// The kubelet makes every volume open to all.
 	modes := map[string]string{"/root": "700", "/run": "755", "/tmp": "1777", "/var/tmp": "1777"}
@@ -30,15 +30,22 @@ func (s shape) waitScript() string {
 		}
 	}
 	return `trap 'go=1' USR1; trap exit TERM
-` + script.String() + `sleep 300 &
-until [ "$go" ] || ! kill -0 $!; do wait $!; done
-kill -9 $!; wait
-[ "$go" ] && exec ` + strings.Join(s.Command, " ")
+` + script.String() + `waited=0
+until [ "$go" ] || [ -e ` + wokenFile + ` ]; do
+  [ $((waited += 1)) -le 300 ] || exit 1
+  sleep 1 & wait $!
+done
+kill -9 $! 2>/dev/null; wait
+exec ` + strings.Join(s.Command, " ")
 }
 
 // wake is the command that makes waitScript become the guest. It does nothing to
-// a first process that is the guest already.
-const wake = "{ kill -USR1 1 2>/dev/null; true; }"
+// a first process that is the guest already. The signal is the quick way, and the
+// file is for the nodes where AppArmor lets an exec send none.
+const (
+	wake      = "{ { true >" + wokenFile + "; kill -USR1 1; } 2>/dev/null; true; }"
+	wokenFile = wire.Program + ".woken"
+)
 
 // Boot makes the container's pod, copies the archive in, and starts the guest.
 // The guest of a closed pod does not start until the network has been checked.

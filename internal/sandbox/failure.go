@@ -44,12 +44,18 @@ func (m *Manager) explainFailure(ctx context.Context, id string, r *Record, caus
 	return m.withRemedy(ctx, r, errors.New(text))
 }
 
+const noSignalsRemedy = "AppArmor does this when crun runs a container with no-new-privileges. " +
+	`Use a rootless engine, or runc (for Podman, set runtime = "runc" under [engine] in containers.conf), ` +
+	"or give up that protection with --security-opt=no-new-privileges=false in extra_args"
+
 // withRemedy adds the next step to a failure to start, where the cause is known.
 func (m *Manager) withRemedy(ctx context.Context, r *Record, err error) error {
 	facts, _ := m.Engine.Facts(ctx)
 	text := strings.ToLower(err.Error())
 	snapCompat := r.Settings.SnapCompat != nil && *r.Settings.SnapCompat
 	switch {
+	case strings.Contains(text, "may not send signals"):
+		return fmt.Errorf("%w\n%s", err, noSignalsRemedy)
 	case strings.Contains(text, "exec format error") || facts.Arch != "" && facts.Arch != r.Image.Arch && !errors.Is(err, engine.ErrNoSource) && strings.Contains(text, "exec"):
 		return fmt.Errorf("the image %s is for %s, which the engine's %s CPU cannot run; use an image for %[3]s, or install emulation (qemu-user-static)",
 			r.Settings.Image, r.Image.Arch, facts.Arch)

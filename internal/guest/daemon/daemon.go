@@ -74,6 +74,9 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
+	if err := proc.CheckSignals(); err != nil {
+		return err
+	}
 	runtime.GOMAXPROCS(1) // a second thread would only be woken to find nothing to do
 	debug.SetGCPercent(50)
 	proc.ReserveThreads(spareThreads)

@@ -3,6 +3,7 @@
 package proc
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"runtime"
@@ -20,7 +21,29 @@ const shieldUID = 65533
 //
 // Signals are judged against the main thread, so the caller keeps that one
 // locked, and out of As.
-func Shield() { syscall.Setresuid(shieldUID, 0, shieldUID) }
+func Shield() {
+	if CheckSignals() == nil {
+		syscall.Setresuid(shieldUID, 0, shieldUID)
+		return
+	}
+	// Setresuid reaches the other threads with a signal, and would wait for them for ever.
+	syscall.RawSyscall(syscall.SYS_SETRESUID, shieldUID, 0, shieldUID)
+}
+
+// CheckSignals says why this process may not send signals, if it may not. The engines' AppArmor
+// profiles allow none to a process that has another profile stacked on theirs. That befalls a
+// whole container under crun, and an engine exec from Linux 6.17.
+func CheckSignals() error {
+	// AppArmor lets signal 0 through. Go's runtime takes SIGURG as a hint, and nothing more.
+	err := syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGURG)
+	if err == nil {
+		return nil
+	}
+	label, _ := os.ReadFile("/proc/self/attr/current")
+	// The host knows this failure by the words "may not send signals".
+	return fmt.Errorf("processes may not send signals under the security profile %q (%w), so no command could be ended",
+		bytes.TrimRight(label, "\n\x00"), err)
+}
 
 // canSwitch reports whether the guest can become another user, as it did in Shield.
 func canSwitch() bool { return os.Getuid() == shieldUID }
