@@ -4,6 +4,7 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
+# shellcheck disable=SC2034 # The scripts that load this file use it.
 engine_packages=docker.io,docker-cli,podman,crun,runc,catatonit,netavark,nftables,iptables,iproute2,procps,mount
 
 # debian_source prints an apt source for Debian 13, on the mirror that this machine uses.
@@ -36,6 +37,7 @@ build_once() {
 	recipe=$(cat "$scripts/${0##*/}" "$scripts/trixie.sh" | cksum | cut -d' ' -f1)
 	if [ ! -d "$cache/$recipe" ]; then
 		debian_like || die "Debian 13 is installed with apt; use Debian, in a virtual machine if need be"
+		# shellcheck disable=SC2119 # Those scripts take no arguments.
 		become_root
 		"$scripts/install-packages" mmdebstrap
 		make_dev_dir
