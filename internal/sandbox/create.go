@@ -129,7 +129,7 @@ func (m *Manager) create(ctx context.Context, name string, r *Record, filler *re
 				home.WriteFile(m.guestMountFailedMarker(), nil)
 			}
 			m.log.Info("container made", "sandbox", m.ID(), "container", conn.Container, "image", s.Image)
-			conn.Notices = slices.Concat(a.plan.Notices, a.notices, conn.Notices, m.claim(r))
+			conn.Notices = slices.Concat(a.plan.Notices, emulationNotice(r, facts), a.notices, conn.Notices, m.claim(r))
 			return conn, nil
 		} else if m.fallBack(ctx, r, &a, err) {
 			continue
@@ -193,15 +193,24 @@ func (m *Manager) image(ctx context.Context, r *Record) (*engine.Image, error) {
 	if r.Layer != "" {
 		return images.Image(ctx, r.Layer)
 	}
-	ref := r.Settings.Image
-	image, err := images.Image(ctx, ref)
+	ref, platform := r.Settings.Image, r.Settings.Platform(m.host)
+	image, err := images.ImageFor(ctx, ref, platform)
 	if !errors.Is(err, engine.ErrNotFound) {
 		return image, err
 	}
 	m.progress("pulling "+ref, 0, 0)
-	err = images.Pull(ctx, ref, r.Settings.Platform(m.host), func(done, total int64) { m.progress("pulling "+ref, done, total) })
+	err = images.Pull(ctx, ref, platform, func(done, total int64) { m.progress("pulling "+ref, done, total) })
 	if err != nil {
 		return nil, err
 	}
-	return images.Image(ctx, ref)
+	return images.ImageFor(ctx, ref, platform)
+}
+
+// emulationNotice warns that an image is for another CPU than the engine's.
+func emulationNotice(r *Record, facts engine.Facts) []string {
+	if facts.Arch == "" || facts.Arch == r.Image.Arch {
+		return nil
+	}
+	return []string{fmt.Sprintf("the image %s is for %s, which is emulated on the engine's %s CPU and will be slow; "+
+		"--platform=linux/%[3]s in extra_args asks for a native one", r.Settings.Image, r.Image.Arch, facts.Arch)}
 }
