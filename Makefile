@@ -2,7 +2,7 @@
 
 BUILD_FLAGS := -trimpath -tags embedguest
 
-.PHONY: build install try test test-kubernetes test-trixie lint bench soak fuzz engines-down release guests
+.PHONY: build install try test test-kubernetes test-trixie test-vm lint bench soak fuzz engines-down release guests
 
 build: guests
 	CGO_ENABLED=0 go build $(BUILD_FLAGS) -o bin/hutch ./cmd/hutch
@@ -21,6 +21,9 @@ test-kubernetes:
 
 test-trixie: build
 	@scripts/test-trixie
+
+test-vm: guests
+	@scripts/test-vm
 
 lint:
 	@scripts/lint
