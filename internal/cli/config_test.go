@@ -41,13 +41,17 @@ func TestConfigFile(t *testing.T) {
 		u.want(clean, "inspect", "--json", "default")
 	}
 
-	for want, call := range map[string]func() string{
-		`"pids":400`: func() string { return u.with("HUTCH_PIDS=400").ok("exec", "true") },
-		`"pids":500`: func() string { return u.with("HUTCH_PIDS=400").ok("exec", "--pids", "500", "true") },
+	// The variable goes first, since it does not undo what a flag has chosen.
+	for _, c := range []struct {
+		args []string
+		want string
+	}{
+		{[]string{"exec", "true"}, `"pids":400`},
+		{[]string{"exec", "--pids", "500", "true"}, `"pids":500`},
 	} {
-		call()
-		if got := u.ok("inspect", "--json", "default"); !strings.Contains(got, want) {
-			t.Errorf("want %s in %s", want, got)
+		u.with("HUTCH_PIDS=400").ok(c.args...)
+		if got := u.ok("inspect", "--json", "default"); !strings.Contains(got, c.want) {
+			t.Errorf("want %s in %s", c.want, got)
 		}
 	}
 
