@@ -18,10 +18,30 @@ import (
 
 // CopyIn implements [engine.Engine]. Files get the owners and modes in the archive.
 func (e *Engine) CopyIn(ctx context.Context, id, dir string, archive io.Reader) error {
+	if err := e.awaitCleanup(ctx, id); err != nil {
+		return err
+	}
 	// Podman gives the files to the container's user unless told not to, and
 	// the client has no way to tell it.
 	path := e.compat() + "/containers/" + url.PathEscape(id) + "/archive?copyUIDGID=false&path=" + url.QueryEscape(dir)
 	return sourceError(e.call(ctx, http.MethodPut, path, archive, nil))
+}
+
+// awaitCleanup waits until Podman has unmounted a container that has just ended, which it calls
+// "stopped" until then. A copy that overlaps that lands under the mount point, where the container
+// does not see it, and makes every later stop fail.
+func (e *Engine) awaitCleanup(ctx context.Context, id string) error {
+	if created := e.created.Load(); e.podman == "" || created != nil && *created == id {
+		return nil
+	}
+	// If the process that cleans up was killed, the container stays mounted, and a copy is safe.
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		in, err := e.inspect(ctx, id)
+		if err != nil || in.State.Status != "stopped" && in.State.Status != "stopping" {
+			return err
+		}
+	}
+	return nil
 }
 
 // Start implements [engine.Engine].

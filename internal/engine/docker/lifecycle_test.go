@@ -3,7 +3,9 @@ package docker
 import (
 	"context"
 	"errors"
+	"io"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -130,5 +132,29 @@ func TestCopyIn(t *testing.T) {
 		r.ok(r.CopyIn(r.ctx, id, "/.hutch", archive(file{"later", 0o600, ""})))
 		r.expect(id, "cd /.hutch; stat -c '%n %u:%g %a' . *; ./guest; wc -c <guest",
 			". 0:0 755\nca.pem 0:0 444\nguest 0:0 755\nlater 0:0 600\nran\n4194329")
+	})
+}
+
+func TestACopyIntoAContainerThatHasJustEndedArrives(t *testing.T) {
+	onEach(t, func(r rig) {
+		id := r.start(sleeper())
+		for round := range 4 {
+			// The archive is slow, so that it overlaps whatever the engine does after an exit.
+			data := strconv.Itoa(round)
+			slow, w := io.Pipe()
+			go func() {
+				time.Sleep(time.Duration(round) * 100 * time.Millisecond)
+				_, err := archive(file{"round", 0o644, data}).WriteTo(w)
+				w.CloseWithError(err)
+			}()
+			r.run(id, "", "kill", "1")
+			for r.find(id).State == engine.Running {
+				time.Sleep(time.Millisecond)
+			}
+			r.ok(r.CopyIn(r.ctx, id, "/", slow))
+			r.ok(r.Start(r.ctx, id))
+			r.expect(id, "cat /round", data)
+		}
+		r.ok(r.Stop(r.ctx, id, 0))
 	})
 }
