@@ -53,5 +53,6 @@ func (s *Sandbox) notify(notices []string) { s.handle().Notify(notices) }
 
 // Close ends the commands that are being waited for, and lets go of the
 // sandbox. A named one runs on, with its jobs; a throwaway is gone when Close
-// returns. Closing again does nothing.
+// returns. It waits for the files that a [Sandbox.Restore] has replaced to be
+// deleted. Closing again does nothing.
 func (s *Sandbox) Close() error { return exported(s.handle().Close()) }

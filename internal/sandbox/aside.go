@@ -41,7 +41,7 @@ func (m *Manager) asideRoot() string { return filepath.Join(m.Dirs.Data, "set-as
 // is one, so that purging that name finds what a throwaway set aside.
 func (m *Manager) asideDir(lot string) string {
 	owner := m.Identity.ID()
-	if m.Identity.Name == "" && m.throwaway != "" {
+	if !m.mayPersist() && m.throwaway != "" {
 		owner = m.throwaway
 	}
 	return filepath.Join(m.asideRoot(), owner+"-"+lot)
@@ -88,19 +88,31 @@ func readLot(dir string) (setAside, error) {
 	return a, err
 }
 
-// purgeAside deletes all that has been set aside from the sandbox.
+// purgeAside deletes all that has been set aside from the sandbox, and its trash.
 func (m *Manager) purgeAside(ctx context.Context) error {
-	for _, dir := range m.asideLots(m.Identity.ID() + "-") {
-		a, err := readLot(dir)
+	for _, lot := range m.asideLots(m.Identity.ID() + "-") {
+		_, unlock, err := lotLock(lot).Lock(ctx)
 		if err == nil {
-			err = cmp.Or(m.removeTrees(ctx, a.Dirs...), m.removeVolumes(ctx, a.Volumes))
+			err = m.deleteLot(ctx, lot)
+			unlock()
 		}
-		if err == nil {
-			err = os.RemoveAll(dir)
-		}
-		if err != nil {
+		if err != nil && exists(lot) {
 			return err
 		}
 	}
 	return nil
+}
+
+func (m *Manager) deleteLot(ctx context.Context, lot string) error {
+	a, err := readLot(lot)
+	if err == nil {
+		err = m.removeTrees(ctx, a.Dirs...)
+	}
+	if err == nil && a.Volumes != nil {
+		err = m.removeVolumes(ctx, a.Volumes)
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(lot)
 }

@@ -19,8 +19,9 @@ type Handle struct {
 	end  context.CancelFunc
 	// turn is held while the container is looked after. It is a channel so that
 	// waiting for it can be cancelled.
-	turn    chan struct{}
-	closing sync.Once
+	turn     chan struct{}
+	closing  sync.Once
+	deleting sync.WaitGroup // see emptyTrash
 
 	mu       sync.Mutex // guards what follows; conn changes only with the turn held too
 	conn     *Conn
@@ -166,6 +167,7 @@ func (h *Handle) Close() (err error) {
 			record = h.conn.Record
 			h.conn.Link.Close()
 		}
+		h.deleting.Wait()
 		if h.manager.throwaway != "" {
 			err = h.manager.discard(context.Background(), record)
 		}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 )
@@ -34,10 +35,15 @@ func (m *Manager) Leftovers(ctx context.Context) ([]Leftover, error) {
 		all = append(all, Leftover{What: "a snapshot that was cut short", Where: dir})
 	}
 	for _, dir := range m.asideLots("") {
-		if a, err := readLot(dir); err != nil {
-			all = append(all, Leftover{What: "files that were set aside", Where: dir, Kept: true})
-		} else if a.String() != "" {
-			all = append(all, Leftover{What: "files that were set aside", Where: a.String(), Kept: true})
+		l := Leftover{What: "files that were set aside", Where: dir, Kept: true}
+		if strings.HasSuffix(dir, trashSuffix) {
+			l.What, l.Kept = "files that a restore has replaced", false
+		}
+		if a, err := readLot(dir); err == nil {
+			l.Where = a.String()
+		}
+		if l.Where != "" && !lotLock(dir).Locked(ctx) {
+			all = append(all, l)
 		}
 	}
 	return all, nil
@@ -98,8 +104,13 @@ func (m *Manager) collectLeftovers(ctx context.Context, containers []engine.Cont
 	for _, dir := range m.abandonedDrafts(ctx) {
 		failures = append(failures, os.RemoveAll(dir))
 	}
+	if empty := m.takeTrash(""); empty != nil {
+		failures = append(failures, empty(ctx))
+	}
 	for _, dir := range m.asideLots("") {
-		if a, err := readLot(dir); err == nil && a.String() == "" {
+		// A lot that was cut short before its list was written has only a draft of that.
+		unlisted := strings.HasSuffix(dir, trashSuffix) && !exists(filepath.Join(dir, setAsideFile)) && olderThan(dir, time.Second)
+		if a, err := readLot(dir); err == nil && a.String() == "" || unlisted {
 			failures = append(failures, os.RemoveAll(dir))
 		}
 	}

@@ -117,6 +117,7 @@ func (h *Handle) reopen(ctx context.Context, want Want) error {
 	}
 	h.mu.Unlock()
 	go h.keepConnected(conn)
+	h.emptyTrash()
 	if old != nil {
 		old.Link.Close()
 	}

@@ -226,7 +226,7 @@ func (s *staging) undo(ctx context.Context) (notices []string, err error) {
 	return append(notices, more...), err
 }
 
-// finish deletes the old files, or sets them aside. The old container has been removed.
+// finish throws the old files away, or sets them aside. The old container has been removed.
 func (s *staging) finish(ctx context.Context) (notices []string, err error) {
 	m := s.manager
 	var aside, unwanted setAside
@@ -255,7 +255,10 @@ func (s *staging) finish(ctx context.Context) (notices []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	more, err := s.end(ctx, unwanted)
+	if err := m.addTrash(s.Generation, unwanted.Dirs); err != nil {
+		return nil, err
+	}
+	more, err := s.end(ctx, setAside{Volumes: unwanted.Volumes})
 	return append(notices, more...), err
 }
 

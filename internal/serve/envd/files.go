@@ -150,7 +150,7 @@ func (u *uploading) store(name string, content io.Reader) error {
 		return err
 	}
 	u.weight += entry.weight()
-	if u.weight > mostGathered {
+	if u.weight > maxGathered {
 		return failf(outOfRange, "only the first %d files were written; send the rest in another request", len(u.written)+1)
 	}
 	info := object{"name": entry.Name, "path": entry.Path, "type": "file"}

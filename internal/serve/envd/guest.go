@@ -34,13 +34,13 @@ func (c *call) ask(req wire.Request) (reply *wire.Reply, err error) {
 	return reply, err
 }
 
-// mostGathered bounds the memory that the guest can make one answer take.
-const mostGathered = 64 << 20
+// maxGathered bounds the memory that the guest can make one answer take.
+const maxGathered = 64 << 20
 
 // gather passes each reply to take, until that returns a size of 0.
 func (c *call) gather(req wire.Request, take func(*wire.Reply) (size int)) error {
 	return c.do(req, func(s *wire.Stream) error {
-		for total := 0; total <= mostGathered; {
+		for total := 0; total <= maxGathered; {
 			reply, err := s.RecvReply(nil)
 			if err != nil {
 				return err
@@ -50,7 +50,7 @@ func (c *call) gather(req wire.Request, take func(*wire.Reply) (size int)) error
 				return nil
 			}
 		}
-		return failf(outOfRange, "the list is over the limit of %d MiB; narrow it, or use a command such as find", mostGathered>>20)
+		return failf(outOfRange, "the list is over the limit of %d MiB; narrow it, or use a command such as find", maxGathered>>20)
 	})
 }
 

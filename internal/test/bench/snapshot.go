@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/hutch-sandbox/hutch"
 )
@@ -106,7 +107,7 @@ func (b *bench) againstCopy(what string, prepare operation) error {
 		},
 		undo: func() error { return b.remove(container) },
 	}
-	all, err := b.interleave(7, runTurn, emptyTurn, fullTurn, copyTurn)
+	all, err := b.interleave(5, runTurn, emptyTurn, fullTurn, copyTurn)
 	if err != nil {
 		return err
 	}
@@ -180,7 +181,21 @@ func restores(b *bench) error {
 				}
 				return b.noOp(box)()
 			},
-			undo: func() error { return b.wantFiles(box, files) },
+			undo: func() error {
+				b.awaitDeletion()
+				return b.wantFiles(box, files)
+			},
 		}, nil
 	})
+}
+
+// awaitDeletion waits for the files that a restore has replaced to go, which
+// would otherwise slow the baseline's next turn.
+func (b *bench) awaitDeletion() {
+	for b.ctx.Err() == nil {
+		if old, _ := filepath.Glob(filepath.Join(b.cfg.Home, "sandboxes", "*", "*.old-*")); old == nil {
+			return
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
