@@ -71,7 +71,7 @@ type pullingEngine struct {
 	pulling chan struct{}
 }
 
-func (e pullingEngine) Image(context.Context, string) (*engine.Image, error) {
+func (e pullingEngine) ImageFor(context.Context, string, string) (*engine.Image, error) {
 	return nil, engine.ErrNotFound
 }
 
