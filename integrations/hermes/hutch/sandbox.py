@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 # Every notice of a container that was replaced or restarted says this.
 _LOSS = re.compile(r"processes (and jobs )?are gone")
-_REFUSAL = re.compile(r'the sandbox ".*" was made with other settings: (.*); pass --recreate', re.DOTALL)
+_REFUSAL = re.compile(r'the sandbox ".*" was made with other settings: (.*); leave the setting out', re.DOTALL)
 
 # Notices of what became of the model's own commands and files. The rest are about
 # the settings or the engine, which are the operator's to change, and are only logged.

@@ -97,9 +97,9 @@ def new_dir():
     return Path(tempfile.mkdtemp()).resolve()
 
 
-def hutch(home, *args):
+def hutch(home, *args, **variables):
     argv = [os.environ["HUTCH_BINARY"], "--config", home / "config.yaml", *args]
-    env = {**os.environ, "HERMES_HOME": str(home)}
+    env = {**os.environ, "HERMES_HOME": str(home), **variables}
     return subprocess.run(argv, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 

@@ -23,14 +23,14 @@ class Lifecycle(standin.Case):
         result = env.execute("test ! -e /data/file && echo once >>/root/count && cat /workspace/kept")
         self.assertEqual((result["output"], result["environment_recreated"]), ("data", True))
         result = env.execute("cat /root/count", bounded_capture=True)
-        self.assertRegex(result["output"], r"^once\n\n(?s:.*)settings changed \(volumes \(drops ")
+        self.assertRegex(result["output"], r"^once\n\n(?s:.*)settings changed \(volumes \(drops [^;]*\)\), so")
         self.assertTrue(result["environment_recreated"])
         self.assertNotIn("environment_recreated", env.execute("true", bounded_capture=True))
 
         # Another Hermes insists on the volume, and keeps the container.
-        standin.hutch(self.home, "exec", "--recreate", "-v", volume[0], "touch /tmp/theirs")
+        standin.hutch(self.home, "exec", "--recreate", "touch /tmp/theirs", HUTCH_VOLUMES=volume[0])
         self.assertEqual(self.ok(env, "test ! -e /data/file && test ! -e /tmp/theirs && cat /workspace/kept"), "data")
-        self.assertEqual(standin.hutch(self.home, "exec", "-v", volume[0], "ls /tmp/theirs"), "/tmp/theirs\n")
+        self.assertEqual(standin.hutch(self.home, "exec", "ls /tmp/theirs", HUTCH_VOLUMES=volume[0]), "/tmp/theirs\n")
 
     def test_no_config_file_and_a_stopped_container(self):
         env = create()
@@ -54,9 +54,9 @@ class Lifecycle(standin.Case):
     def test_the_model_hears_what_became_of_its_commands(self):
         write(self.home / "config.yaml", "terminal: {container_memory: 64}\nproxy: {enabled: true}\n")
         env = create()
+        request = "GET / HTTP/1.0\\r\\nHost: refused.test\\r\\n\\r\\n"
         for command, notice in {
-            "exec 3<>/dev/tcp/refused.test/80; printf 'GET / HTTP/1.0\\r\\nHost: refused.test\\r\\n\\r\\n' >&3; cat <&3":
-                "hutch refused refused.test",
+            f"exec 3<>/dev/tcp/refused.test/80; printf '{request}' >&3; cat <&3": "hutch refused refused.test",
             "head -c 1G /dev/zero | tail -n 1": "a process was killed",
         }.items():
             output = env.execute(f"({command}) >/dev/null 2>&1", bounded_capture=True)["output"]
