@@ -90,13 +90,13 @@ func readLot(dir string) (setAside, error) {
 
 // purgeAside deletes all that has been set aside from the sandbox, and its trash.
 func (m *Manager) purgeAside(ctx context.Context) error {
+	ctx, unlock, err := m.trashLock(m.Identity.ID()).Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	for _, lot := range m.asideLots(m.Identity.ID() + "-") {
-		_, unlock, err := lotLock(lot).Lock(ctx)
-		if err == nil {
-			err = m.deleteLot(ctx, lot)
-			unlock()
-		}
-		if err != nil && exists(lot) {
+		if err := m.deleteLot(ctx, lot); err != nil {
 			return err
 		}
 	}

@@ -234,8 +234,7 @@ func (s scenario) setUp(w *world) {
 func (w *world) releaseLocks() {
 	locks, _ := filepath.Glob(filepath.Join(w.home, "locks", "*"))
 	drafts, _ := filepath.Glob(filepath.Join(w.home, "snapshots", "*", "*", draftLockFile))
-	lots, _ := filepath.Glob(lotLock(filepath.Join(w.home, "set-aside", "*")).lock)
-	for _, path := range slices.Concat(locks, drafts, lots) {
+	for _, path := range append(locks, drafts...) {
 		os.Remove(path)
 		w.ok(os.WriteFile(path, nil, 0o600))
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 )
@@ -36,13 +35,15 @@ func (m *Manager) Leftovers(ctx context.Context) ([]Leftover, error) {
 	}
 	for _, dir := range m.asideLots("") {
 		l := Leftover{What: "files that were set aside", Where: dir, Kept: true}
-		if strings.HasSuffix(dir, trashSuffix) {
+		if owner := trashOwner(dir); owner != "" && m.trashLock(owner).Locked(ctx) {
+			continue
+		} else if owner != "" {
 			l.What, l.Kept = "files that a restore has replaced", false
 		}
 		if a, err := readLot(dir); err == nil {
 			l.Where = a.String()
 		}
-		if l.Where != "" && !lotLock(dir).Locked(ctx) {
+		if l.Where != "" && exists(dir) {
 			all = append(all, l)
 		}
 	}
@@ -104,14 +105,13 @@ func (m *Manager) collectLeftovers(ctx context.Context, containers []engine.Cont
 	for _, dir := range m.abandonedDrafts(ctx) {
 		failures = append(failures, os.RemoveAll(dir))
 	}
-	if empty := m.takeTrash(""); empty != nil {
-		failures = append(failures, empty(ctx))
-	}
-	for _, dir := range m.asideLots("") {
-		// A lot that was cut short before its list was written has only a draft of that.
-		unlisted := strings.HasSuffix(dir, trashSuffix) && !exists(filepath.Join(dir, setAsideFile)) && olderThan(dir, time.Second)
-		if a, err := readLot(dir); err == nil && a.String() == "" || unlisted {
-			failures = append(failures, os.RemoveAll(dir))
+	for _, lot := range m.asideLots("") {
+		if owner := trashOwner(lot); owner != "" {
+			if empty := m.takeTrash(owner); empty != nil {
+				failures = append(failures, empty(ctx))
+			}
+		} else if a, err := readLot(lot); err == nil && a.String() == "" {
+			failures = append(failures, os.RemoveAll(lot))
 		}
 	}
 	return errors.Join(failures...)

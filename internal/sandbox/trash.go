@@ -2,7 +2,7 @@ package sandbox
 
 import (
 	"context"
-	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,35 +22,58 @@ func (m *Manager) addTrash(lot string, dirs []string) error {
 	if dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !exists(dir) }); len(dirs) == 0 {
 		return nil
 	}
-	return m.writeJSON(filepath.Join(m.asideDir(lot+trashSuffix), setAsideFile), setAside{Version: setAsideVersion, Dirs: dirs})
+	// A deleter that found the lot before its list would take it for empty.
+	draft := filepath.Join(m.backupDir(), "trash")
+	if err := m.writeJSON(filepath.Join(draft, setAsideFile), setAside{Version: setAsideVersion, Dirs: dirs}); err != nil {
+		return err
+	}
+	defer os.RemoveAll(draft)
+	if err := os.MkdirAll(m.asideRoot(), 0o700); err != nil || exists(m.asideDir(lot+trashSuffix)) {
+		return err
+	}
+	return m.rename(draft, m.asideDir(lot+trashSuffix))
 }
 
-// lotLock is held by the process that is deleting a lot.
-func lotLock(lot string) diskStore { return diskStore{lock: filepath.Join(lot, "lock")} }
+// trashLock is held by the process that is deleting the lots of the sandbox with that id.
+func (m *Manager) trashLock(id string) diskStore {
+	return diskStore{lock: m.lockPathOf(id + trashSuffix)}
+}
 
-// takeTrash returns a function that deletes the trash whose names start with prefix,
-// but for what another process is deleting. It returns nil if there is none.
-func (m *Manager) takeTrash(prefix string) (empty func(context.Context) error) {
-	locks := map[string]*flock.Flock{}
-	for _, lot := range m.asideLots(prefix) {
-		if !strings.HasSuffix(lot, trashSuffix) || !exists(filepath.Join(lot, setAsideFile)) {
-			continue
-		}
-		lock := flock.New(lotLock(lot).lock)
-		if taken, _ := lock.TryLock(); taken {
-			locks[lot] = lock
-		}
+// trashOwner returns the id of the sandbox whose trash a lot is, or "" for another lot.
+func trashOwner(lot string) string {
+	name := filepath.Base(lot)
+	if !strings.HasSuffix(name, trashSuffix) {
+		return ""
 	}
-	if len(locks) == 0 {
+	return name[:max(0, strings.LastIndexByte(name, '-'))]
+}
+
+// takeTrash returns a function that deletes the trash of the sandbox with that id. It
+// returns nil if there is none, or if another process is deleting it.
+func (m *Manager) takeTrash(id string) (empty func(context.Context) error) {
+	next := func() string {
+		for _, lot := range m.asideLots(id + "-") {
+			if trashOwner(lot) == id {
+				return lot
+			}
+		}
+		return ""
+	}
+	if next() == "" {
+		return nil
+	}
+	lock := flock.New(m.trashLock(id).lock)
+	if taken, _ := lock.TryLock(); !taken {
 		return nil
 	}
 	return func(ctx context.Context) error {
-		var failures []error
-		for lot, lock := range locks {
-			failures = append(failures, m.deleteLot(ctx, lot))
-			lock.Close()
+		defer lock.Close()
+		for lot := next(); lot != ""; lot = next() {
+			if err := m.deleteLot(ctx, lot); err != nil {
+				return err
+			}
 		}
-		return errors.Join(failures...)
+		return nil
 	}
 }
 
@@ -60,7 +83,7 @@ func (h *Handle) emptyTrash() {
 	if !m.mayPersist() {
 		return
 	}
-	if empty := m.takeTrash(m.Identity.ID() + "-"); empty != nil {
+	if empty := m.takeTrash(m.Identity.ID()); empty != nil {
 		h.deleting.Go(func() {
 			if err := empty(context.Background()); err != nil {
 				m.log.Warn("cannot delete the files that a restore has replaced", "sandbox", m.ID(), "error", err)

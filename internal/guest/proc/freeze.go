@@ -124,7 +124,13 @@ func (p *Parent) stopAll(ctx context.Context) error {
 				f.stopped = append(f.stopped, e)
 			}
 		}
-		p.send(targets, syscall.SIGSTOP)
+		// A group's signal can stop the child of a vfork before its exec, and the parent
+		// cannot stop until then. So a group that is slow to stop runs for a moment.
+		if inGVisor() && round%16 == 15 {
+			p.send(targets, syscall.SIGCONT)
+		} else {
+			p.send(targets, syscall.SIGSTOP)
+		}
 		if time.Now().After(deadline) {
 			return stopFailure(next)
 		}
