@@ -84,8 +84,17 @@ const (
 func wholeForkOrNone(w *world, done bool) {
 	w.equal("the original", w.state(w.open(w.bare("box"))), allOld)
 	listed := slices.Contains(w.names(), "copy")
-	want := map[bool]string{true: allOld, false: empty}[listed || done]
-	w.equal("the fork", w.state(w.open(w.bare("copy"))), want)
+	if listed || done {
+		w.equal("the fork", w.state(w.open(w.bare("copy"))), allOld)
+		return
+	}
+	w.collect()
+	for _, left := range append(w.Contents(), w.files()...) {
+		if strings.Contains(left, "copy-") {
+			w.Errorf("a fork that was not made has left %s", left)
+		}
+	}
+	w.equal("a new sandbox of that name", w.state(w.open(w.bare("copy"))), empty)
 }
 
 func scenarios() map[string]scenario {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 )
@@ -62,8 +63,14 @@ func (m *Manager) changeVolumeList(change func(*volumeList) error) error {
 	}
 	before, _ := json.Marshal(list)
 	changeErr := change(list)
-	if after, _ := json.Marshal(list); !bytes.Equal(before, after) {
+	switch after, _ := json.Marshal(list); {
+	case bytes.Equal(before, after):
+	case len(list.Volumes) > 0:
 		err = m.writeFile(m.volumeListPath(), after)
+	default:
+		// No volume is left, as when a fork is undone, so the name is free again.
+		os.Remove(m.volumesMarker())
+		os.Remove(m.volumeListPath())
 	}
 	return cmp.Or(changeErr, err)
 }
