@@ -1,3 +1,6 @@
+// This needs Docker, which make test-kubernetes does not start.
+//go:build !kubernetes
+
 package kube
 
 import (

@@ -164,6 +164,10 @@ func (s *podStart) checkProgress(ctx context.Context, p *pod) error {
 		s.heldSince = time.Time{}
 		return nil
 	}
+	// On a busy node, the event about this comes well before the container's status.
+	if strings.Contains(holdUp, "executable file not found") {
+		return errors.New(holdUp + imageNeeds)
+	}
 	if s.heldSince.IsZero() {
 		s.heldSince = time.Now()
 	}
@@ -215,10 +219,13 @@ func ended(p *pod) error {
 		if end := status.State.Terminated; end != nil && end.ExitCode != 0 {
 			text := fmt.Sprintf("%s, with code %d: %s", end.Reason, end.ExitCode, wire.Printable(strings.TrimSpace(end.Message)))
 			if strings.Contains(text, "not found") {
-				text += "; on Kubernetes an image needs sh, cat, chmod and sleep"
+				text += imageNeeds
 			}
 			return errors.New(text)
 		}
 	}
 	return errors.New("it ended as it started")
 }
+
+// imageNeeds ends the error of a pod whose image lacks a program.
+const imageNeeds = "; on Kubernetes an image needs sh, cat, chmod and sleep"

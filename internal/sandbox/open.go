@@ -16,6 +16,9 @@ import (
 func (m *Manager) open(ctx context.Context, want Want) (*Conn, error) {
 	if m.config.NoRestart && !want.New {
 		return m.attachServed(ctx)
+	} else if m.config.NoRestart {
+		// No other process knows the new name, so there is no lock to take, or to lose.
+		return m.createFirst(ctx, want)
 	}
 	conn, err := m.findOrCreate(ctx, want)
 	if err == nil && want.Last == nil {
