@@ -5,11 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 )
@@ -104,6 +108,14 @@ func (m *Manager) collectLeftovers(ctx context.Context, containers []engine.Cont
 	}
 	for _, dir := range m.abandonedDrafts(ctx) {
 		failures = append(failures, os.RemoveAll(dir))
+	}
+	records := filepath.Dir(m.stagingPath())
+	unfinished, _ := fs.Glob(os.DirFS(records), home.TempPattern)
+	for _, name := range unfinished {
+		// A recent one may be a live process's.
+		if path := filepath.Join(records, name); olderThan(path, time.Minute) {
+			os.Remove(path)
+		}
 	}
 	for _, lot := range m.asideLots("") {
 		if owner := trashOwner(lot); owner != "" {

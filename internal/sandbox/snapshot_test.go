@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
@@ -232,4 +233,13 @@ func TestARestoreOnAFullDiskSaysHowToGoOn(t *testing.T) {
 	w.contains(h.Restore(t.Context(), "saved"), "purge the sandbox first")
 	w.equal("the markers", w.state(h), allOld)
 	w.equal("the same connection", h.Conn() == conn, true)
+}
+
+func TestACollectionTakesOnlyOldUnfinishedRecords(t *testing.T) {
+	w := newWorld(t)
+	old, recent := filepath.Join(w.home, "records", ".new-1"), filepath.Join(w.home, "records", ".new-2")
+	w.ok(cmp.Or(os.Mkdir(filepath.Dir(old), 0o700), os.WriteFile(old, nil, 0o600), os.WriteFile(recent, nil, 0o600)))
+	w.ok(os.Chtimes(old, time.Time{}, time.Now().Add(-time.Hour)))
+	w.collect()
+	w.equal("what is left", w.files(), []string{"records/.new-2"})
 }

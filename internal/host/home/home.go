@@ -50,13 +50,16 @@ func (d Dirs) EnvFile() string { return filepath.Join(d.Config, ".env") }
 // Egress holds the CA, the tokens, the saved rules and the audit log.
 func (d Dirs) Egress() string { return filepath.Join(d.Data, "egress") }
 
+// TempPattern matches the temporary files of WriteFile, which a kill can leave behind.
+const TempPattern = ".new-*"
+
 // WriteFile replaces a file that only its owner can read, all at once, and
 // makes its directory if need be.
 func WriteFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
+	f, err := os.CreateTemp(filepath.Dir(path), TempPattern)
 	if err != nil {
 		return err
 	}
