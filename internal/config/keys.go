@@ -64,14 +64,7 @@ func keys(c *hutch.Config) []key {
 			{name: "start_timeout", read: one(&c.Kubernetes.StartTimeout, ParseDuration)},
 			{name: "accept_unenforced_network", read: one(&c.Kubernetes.AcceptUnenforcedNetwork, ParseBool)},
 		}},
-		{name: "egress", section: []key{
-			{name: "allow", read: list(&c.Egress.Allow, words, anyItem)},
-			{name: "secrets", read: secrets(&c.Egress.Secrets)},
-			{name: "allow_private", read: list(&c.Egress.AllowPrivate, words, anyItem)},
-			{name: "hosts", read: dictionary(&c.Egress.Hosts, func(string) error { return nil }, nil)},
-			{name: "upstream_ca", read: hostPath(&c.Egress.UpstreamCA)},
-			{name: "enforce", read: one(&c.Egress.Enforce, statedBool)},
-		}},
+		{name: "egress", section: egressKeys(&c.Egress)},
 	}
 }
 
@@ -259,37 +252,6 @@ func (v value) pairs() ([]entry, error) {
 		entries = append(entries, entry{strings.TrimSpace(name), item})
 	}
 	return entries, err
-}
-
-// secrets reads a list whose items are maps, or just the names of variables.
-func secrets(field *[]hutch.Secret) reader {
-	return func(v value) error {
-		items, err := v.items(words)
-		if err != nil {
-			return err
-		}
-		*field = []hutch.Secret{}
-		for _, item := range items {
-			var s hutch.Secret
-			if item.node.Kind == yaml.ScalarNode {
-				s.Env, err = item.text()
-			} else {
-				err = readKeys(item, []key{
-					{name: "env", read: one(&s.Env, asIs)},
-					{name: "hosts", read: list(&s.Hosts, words, anyItem)},
-					{name: "headers", read: list(&s.Headers, words, anyItem)},
-				})
-			}
-			if err != nil {
-				return err
-			}
-			if !hostenv.ValidName(s.Env) {
-				return item.errorf("env must name the variable that holds the key, as in {env: OPENAI_API_KEY}")
-			}
-			*field = append(*field, s)
-		}
-		return nil
-	}
 }
 
 // Keys lists the keys of a sandbox's settings, such as "image" and "egress.allow".

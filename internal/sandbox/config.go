@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/link"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
@@ -76,16 +75,6 @@ func (c Config) AsItIs() Config {
 	c.Settings, c.MountCWD, c.HostDir, c.Egress = spec.Settings{}, nil, "", Egress{}
 	c.Throwaway, c.Recreate, c.Snapshot, c.MustBeNew = false, false, "", false
 	return c
-}
-
-// Egress has the fields of hutch.Egress.
-type Egress struct {
-	Allow        []string
-	Secrets      []egress.Secret
-	AllowPrivate []string
-	Hosts        map[string]string
-	UpstreamCA   string
-	Enforce      *bool
 }
 
 // Progress has the fields of hutch.Progress.

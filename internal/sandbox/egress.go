@@ -1,0 +1,13 @@
+package sandbox
+
+import "github.com/hutch-sandbox/hutch/internal/egress"
+
+// Egress has the fields of hutch.Egress.
+type Egress struct {
+	Allow        []string
+	Secrets      []egress.Secret
+	AllowPrivate []string
+	Hosts        map[string]string
+	UpstreamCA   string
+	Enforce      *bool
+}
