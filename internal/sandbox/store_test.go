@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"maps"
 	"testing"
 	"time"
 
@@ -18,11 +17,7 @@ type sharedEngine struct {
 }
 
 func (e *sharedEngine) Relabel(ctx context.Context, id string, labels map[string]string) error {
-	c, err := e.Find(ctx, id)
-	if err == nil {
-		maps.Copy(c.Labels, labels)
-	}
-	return err
+	return e.SetLabels(ctx, id, labels)
 }
 
 func (e *sharedEngine) Lock(ctx context.Context, _ string) (held context.Context, unlock func(), err error) {

@@ -230,6 +230,15 @@ func (c *Client) Update(ctx context.Context, id string, limits engine.Limits) er
 	})
 }
 
+// SetLabels is for a test's own [engine.Shared]. It makes a new map, because callers hold the old one.
+func (c *Client) SetLabels(ctx context.Context, id string, labels map[string]string) error {
+	return c.with(ctx, "relabel", id, func(k *container) error {
+		k.Labels = maps.Clone(k.Labels)
+		maps.Copy(k.Labels, labels)
+		return nil
+	})
+}
+
 func (c *Client) Rename(ctx context.Context, id, name string) error {
 	return c.with(ctx, "rename", id, func(k *container) error {
 		if c.world.find(name) != nil {
