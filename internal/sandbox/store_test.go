@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 // A sharedEngine keeps locks and labels as a cluster does.
 type sharedEngine struct {
 	*memengine.Client
-	locked bool
+	locked bool        // by another machine
+	held   atomic.Bool // by this one
 	lose   context.CancelCauseFunc
 }
 
@@ -22,10 +24,13 @@ func (e *sharedEngine) Relabel(ctx context.Context, id string, labels map[string
 
 func (e *sharedEngine) Lock(ctx context.Context, _ string) (held context.Context, unlock func(), err error) {
 	held, e.lose = context.WithCancelCause(ctx)
-	return held, func() { e.lose(nil) }, nil
+	e.held.Store(true)
+	return held, func() { e.lose(nil); e.held.Store(false) }, nil
 }
 
-func (e *sharedEngine) Locked(context.Context, string) (bool, error) { return e.locked, nil }
+func (e *sharedEngine) Locked(context.Context, string) (bool, error) {
+	return e.locked || e.held.Load(), nil
+}
 
 func TestASharedEngineKeepsTheRecordAndTheLock(t *testing.T) {
 	w, ctx := newWorld(t), t.Context()
