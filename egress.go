@@ -7,6 +7,9 @@ type Egress struct {
 	// Allow lists hosts ("pypi.org", "*.example.com", "db.example.com:5432")
 	// and presets ("@npm"). A host without a port means 80 and 443.
 	Allow []string
+	// Ask makes a request that no rule covers wait up to 30 seconds for a
+	// person to allow or deny it.
+	Ask bool
 	// Secrets are keys that the sandbox can use but never sees. Their hosts
 	// are allowed too.
 	Secrets []Secret

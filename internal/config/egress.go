@@ -11,6 +11,7 @@ import (
 func egressKeys(e *hutch.Egress) []key {
 	return []key{
 		{name: "allow", read: list(&e.Allow, words, anyItem)},
+		{name: "ask", read: one(&e.Ask, ParseBool)},
 		{name: "secrets", read: secrets(&e.Secrets)},
 		{name: "allow_private", read: list(&e.AllowPrivate, words, anyItem)},
 		{name: "hosts", read: dictionary(&e.Hosts, func(string) error { return nil }, nil)},

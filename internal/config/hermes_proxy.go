@@ -33,9 +33,9 @@ func (l *Loaded) readProxy(section value) error {
 	c.Egress.Secrets = []hutch.Secret{}
 	found, _ := egress.Discover(l.hermes.env.Get)
 	for _, p := range egress.Providers() {
-		// Hermes never opens GitHub. Anyone can have a host under Azure's
-		// wildcards, so those are open only by way of their secret.
-		if p.Env == "GITHUB_TOKEN" {
+		// Hermes never opens GitHub, and has no use for Codex's key. Anyone can have a
+		// host under Azure's wildcards, so those are open only by way of their secret.
+		if p.Env == "GITHUB_TOKEN" || p.Env == "CODEX_API_KEY" {
 			continue
 		}
 		if p.Env != "AZURE_OPENAI_API_KEY" {

@@ -28,6 +28,7 @@ func Providers() []Provider {
 	return []Provider{
 		row("Anthropic", "ANTHROPIC_API_KEY", "api.anthropic.com", "X-Api-Key Authorization"),
 		row("Azure OpenAI", "AZURE_OPENAI_API_KEY", "*.openai.azure.com *.cognitiveservices.azure.com *.services.ai.azure.com", "Api-Key Authorization"),
+		row("Codex", "CODEX_API_KEY", "api.openai.com", "Authorization"),
 		row("DeepSeek", "DEEPSEEK_API_KEY", "api.deepseek.com", "Authorization"),
 		row("Gemini", "GEMINI_API_KEY GOOGLE_API_KEY", "generativelanguage.googleapis.com", "X-Goog-Api-Key Authorization"),
 		row("GitHub", "GITHUB_TOKEN GH_TOKEN", "github.com api.github.com uploads.github.com codeload.github.com raw.githubusercontent.com", "Authorization"),
@@ -36,7 +37,7 @@ func Providers() []Provider {
 		row("Nous", "NOUS_API_KEY", "inference.nousresearch.com inference-api.nousresearch.com", "Authorization"),
 		row("OpenAI", "OPENAI_API_KEY", "api.openai.com", "Authorization"),
 		row("OpenRouter", "OPENROUTER_API_KEY", "openrouter.ai *.openrouter.ai", "Authorization"),
-		row("Together", "TOGETHER_API_KEY", "api.together.xyz", "Authorization"),
+		row("Together", "TOGETHER_API_KEY", "api.together.ai api.together.xyz", "Authorization"),
 		row("xAI", "XAI_API_KEY", "api.x.ai", "Authorization"),
 	}
 }

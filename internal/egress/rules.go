@@ -30,6 +30,7 @@ import (
 // Rules are a sandbox's policy. They hold no key and may be stored.
 type Rules struct {
 	Allow        []string          `json:"allow,omitzero"`
+	Ask          bool              `json:"ask,omitzero"`
 	Secrets      []Secret          `json:"secrets,omitzero"`
 	AllowPrivate []string          `json:"allow_private,omitzero"`
 	Hosts        map[string]string `json:"hosts,omitzero"`

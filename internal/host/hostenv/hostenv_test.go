@@ -92,7 +92,9 @@ func TestSecret(t *testing.T) {
 	secrets := strings.Fields("HUTCH_API_KEY anthropic_token AUXILIARY_VISION_API_KEY AUXILIARY_X_BASE_URL GATEWAY_RELAY_X_SECRET " +
 		"SLACK_BOT_TOKEN HF_TOKEN Sudo_Password Z_AI_API_KEY GOOGLE_APPLICATION_CREDENTIALS")
 	for _, p := range egress.Providers() {
-		secrets = append(secrets, p.Variables()...)
+		if p.Env != "CODEX_API_KEY" { // A release let passthrough_env name it.
+			secrets = append(secrets, p.Variables()...)
+		}
 	}
 	for _, name := range secrets {
 		if !Secret(name) {
