@@ -29,6 +29,10 @@ type Config struct {
 	// Snapshot is the id or name of a snapshot for a new sandbox to start from,
 	// settings included. With Recreate, one that exists goes back to it.
 	Snapshot string
+	// DropUnapplied lets Recreate, [Stop], [Remove], [Purge] and [GC] drop a project's work
+	// that the host lacks. Without it GC spares that sandbox, and the others fail with
+	// [ErrUnapplied].
+	DropUnapplied bool
 
 	// Image is pulled if the engine lacks it. The default is python:3.13.
 	Image string
@@ -68,9 +72,16 @@ type Config struct {
 	PersistDir string
 	// MountCWD mounts HostDir, by default the current directory, at
 	// /workspace. If a volume is there already, [Sandbox.HostDirMount] says
-	// where it went instead. HostDir does nothing without MountCWD.
+	// where it went instead. HostDir does nothing without MountCWD or Project.
 	MountCWD *bool
 	HostDir  string
+	// Project gives the sandbox the git work tree that holds HostDir, or outside a
+	// repository HostDir itself. Sessions start at the same place within it. It
+	// takes the place of MountCWD, and needs git on the host.
+	Project Project
+	// History keeps a log of the commands and file writes that go through hutch.
+	// It is on by default for a sandbox with a Project. See [History].
+	History *bool
 	// Volumes are written as for docker run -v: "~/data:/data:ro".
 	Volumes []string
 	// CredentialFiles and ReadOnlyDirs are mounted read-only. Each is "SOURCE"

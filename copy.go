@@ -53,9 +53,9 @@ func (s *Sandbox) CopyIn(ctx context.Context, src, dst string) error {
 	}
 	err := send(false)
 	if err != nil && strings.HasSuffix(err.Error(), sparseRefusal) {
-		return send(true)
+		err = send(true)
 	}
-	return err
+	return s.logWrite("copy", src+" to "+dst, err)
 }
 
 // sparseRefusal ends the error of a guest that is too old to take a file with holes.

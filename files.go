@@ -107,7 +107,8 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader)
 	if err := checkPaths("write", name); err != nil {
 		return err
 	}
-	return pathError("write", name, s.upload(ctx, wire.Request{Op: wire.OpWrite, Path: wire.Text(name)}, link.CopyFrom(content)))
+	err := s.upload(ctx, wire.Request{Op: wire.OpWrite, Path: wire.Text(name)}, link.CopyFrom(content))
+	return s.logWrite("write", name, pathError("write", name, err))
 }
 
 func (s *Sandbox) upload(ctx context.Context, req wire.Request, write func(io.Writer) error) error {
@@ -177,7 +178,7 @@ func (s *Sandbox) MkdirAll(ctx context.Context, name string) error {
 		return err
 	}
 	_, err := s.call(ctx, wire.Request{Op: wire.OpMkdirAll, Path: wire.Text(name)})
-	return pathError("mkdir", name, err)
+	return s.logWrite("mkdir", name, pathError("mkdir", name, err))
 }
 
 // Rename moves a file or a directory, between mounts too, and makes the parents
@@ -188,9 +189,11 @@ func (s *Sandbox) Rename(ctx context.Context, from, to string) error {
 	}
 	_, err := s.call(ctx, wire.Request{Op: wire.OpMove, Path: wire.Text(from), To: wire.Text(to)})
 	if errors.Is(err, fs.ErrNotExist) {
-		return pathError("move", from, err)
+		err = pathError("move", from, err)
+	} else {
+		err = pathError("move "+from+" to", to, err)
 	}
-	return pathError("move "+from+" to", to, err)
+	return s.logWrite("move", from+" to "+to, err)
 }
 
 // Remove deletes a file, a link or an empty directory.
@@ -210,7 +213,7 @@ func (s *Sandbox) remove(ctx context.Context, name string, recursive bool) error
 		return err
 	}
 	_, err := s.call(ctx, wire.Request{Op: wire.OpRemove, Path: wire.Text(name), Recursive: recursive})
-	return pathError("remove", name, err)
+	return s.logWrite("remove", name, pathError("remove", name, err))
 }
 
 type fileInfo struct{ f wire.File }

@@ -24,6 +24,9 @@ type Info struct {
 	Created time.Time `json:"created"`
 	// Files says where the persistent files are, if it has any.
 	Files string `json:"files"`
+	// Project is empty if the sandbox has none. ProjectDir is the top of its work tree on the host.
+	Project    Project `json:"project"`
+	ProjectDir string  `json:"project_dir"`
 	// Details is set by Inspect alone. It is nil in what [List] and [GC] return,
 	// where reading one of its fields, such as info.Memory, panics.
 	*Details
@@ -63,10 +66,14 @@ type Mount struct {
 }
 
 func briefInfo(e sandbox.Entry) Info {
-	return Info{
+	info := Info{
 		Name: e.Sandbox, Throwaway: e.Throwaway, Container: e.ID, State: string(e.State), Created: e.Created,
 		Image: cmp.Or(e.Record.Settings.Image, e.Image), Network: Network(e.Record.Settings.Network), Files: e.Files,
 	}
+	if s := e.Record.Settings; s.HasProject() {
+		info.Project, info.ProjectDir = Project(s.Project), s.ProjectDir
+	}
+	return info
 }
 
 func briefInfos(entries []sandbox.Entry) []Info {

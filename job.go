@@ -78,13 +78,16 @@ func (s *Session) Start(ctx context.Context, cmd Command) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	event := s.logCommand(&cmd)
 	reply, err := box.Link.Call(ctx, wire.Request{Op: wire.OpStart, Command: req})
 	info, err := onlyJob(reply, err)
 	if err != nil {
+		s.sandbox.logResult(event, nil, err)
 		return nil, err
 	}
 	s.sandbox.notify(reply.Notices)
 	job := s.sandbox.Job(info.ID)
+	s.sandbox.logResult(event, &Result{Job: job}, nil)
 	if cmd.Stdin != nil {
 		// A job need not read all of its input.
 		if err := job.input(ctx, cmd.Stdin, true); err != nil && !errors.Is(err, fs.ErrClosed) {
@@ -113,6 +116,7 @@ func (s *Sandbox) Jobs(ctx context.Context) ([]JobInfo, error) {
 	for i, j := range reply.Jobs {
 		jobs[i] = jobInfo(j)
 	}
+	s.logEndedJobs(jobs...)
 	return jobs, nil
 }
 
@@ -127,7 +131,11 @@ func (j *Job) ask(ctx context.Context, req wire.Request) (JobInfo, error) {
 	if err == nil {
 		j.sandbox.notify(reply.Notices)
 	}
-	return onlyJob(reply, err)
+	info, err := onlyJob(reply, err)
+	if err == nil {
+		j.sandbox.logEndedJobs(info)
+	}
+	return info, err
 }
 
 // Info describes the job as it is now.

@@ -70,7 +70,8 @@ func Remove(ctx context.Context, cfg Config) (kept string, err error) {
 }
 
 // Purge is [Remove], and deletes the persistent files too, whoever owns them.
-// If another sandbox shares them, they stay, and the error says so.
+// If another sandbox shares them, they stay, and the error says so. If they hold a
+// project's work that the host lacks, the error is [ErrUnapplied].
 func Purge(ctx context.Context, cfg Config) error {
 	return cfg.manageNamed(ctx, func(m *sandbox.Manager) error {
 		_, err := m.Remove(ctx, true)

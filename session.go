@@ -49,7 +49,7 @@ func (s *Session) Run(ctx context.Context, script string) (*Result, error) {
 // error is ctx's. If the sandbox goes away meanwhile, it is [ErrLost]. In both
 // cases there is also a Result, with the output so far. An error without a
 // Result means that the command did not start.
-func (s *Session) Exec(ctx context.Context, cmd Command) (*Result, error) {
+func (s *Session) Exec(ctx context.Context, cmd Command) (res *Result, err error) {
 	started := time.Now()
 	if cmd.Timeout == 0 && cmd.Terminal == nil && cmd.DetachAfter == 0 {
 		cmd.Timeout = cmp.Or(s.sandbox.handle().Config().Timeout, defaultTimeout)
@@ -58,6 +58,8 @@ func (s *Session) Exec(ctx context.Context, cmd Command) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	event := s.logCommand(&cmd)
+	defer func() { s.sandbox.logResult(event, res, err) }()
 	stream, err := conn.Link.OpenContext(ctx, wire.Request{Op: wire.OpRun, Command: req})
 	if err != nil {
 		return nil, err
@@ -100,7 +102,7 @@ func (s *Session) Exec(ctx context.Context, cmd Command) (*Result, error) {
 		return nil, err
 	}
 
-	res := &Result{
+	res = &Result{
 		ExitCode: -1, Stdout: stdout.String(), Stderr: stderr.String(), StdoutSize: stdout.Size(), StderrSize: stderr.Size(),
 		Truncated: stdout.Truncated() || stderr.Truncated(), Duration: time.Since(started),
 	}
@@ -119,6 +121,7 @@ func (s *Session) Exec(ctx context.Context, cmd Command) (*Result, error) {
 	} else {
 		err = s.sandbox.cutShort(err)
 	}
+	s.sandbox.handle().SweepProject()
 	res.Notices = s.sandbox.Notices()
 	if ctx.Err() != nil && res.Job == nil {
 		if err = context.Cause(ctx); err == ctx.Err() && res.ExitCode == -1 {
@@ -163,6 +166,7 @@ func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Conn, *wi
 	if err != nil {
 		return nil, nil, err
 	}
+	s.sandbox.handle().FollowProject(ctx, conn)
 	req := &wire.Command{
 		Session: wire.Text(s.name), Script: wire.Text(cmd.Script), Dir: wire.Text(cmd.Dir), User: cmd.User,
 		Stdin: cmd.Stdin != nil, Merge: cmd.MergeOutput, Timeout: max(cmd.Timeout, 0), DetachAfter: cmd.DetachAfter,

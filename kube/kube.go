@@ -41,6 +41,7 @@ var traits = engine.Traits{
 	Name: "Kubernetes", NoHostPaths: true, SharedNames: true, StopLosesLayer: true, StreamsDrop: true,
 	Settings: []string{
 		"image", "workdir", "idle_timeout", "cpus", "memory", "disk", "shm_size", "network", "persist", "volumes", "env", "runtime",
+		"project", "history",
 	},
 	Refusals: map[string]string{
 		"mount_cwd":        noHostFiles,

@@ -41,6 +41,7 @@ type app struct {
 	profile    string
 	name       string
 	json       bool
+	force      bool
 	settings   []func(*hutch.Config) error // one for each settings flag given
 
 	loaded   *config.Loaded
@@ -134,9 +135,10 @@ hutch's own failure.`,
 		root.AddCommand(commands...)
 	}
 	add("Work in a sandbox:", a.runCommand(), a.execCommand(), a.shellCommand(), a.cpCommand(), a.forwardCommand(), a.mcpCommand(), a.serveCommand())
+	add("Review a project's changes:", a.diffCommand(), a.applyCommand(), a.syncCommand(), a.discardCommand(), a.historyCommand())
 	add("Follow jobs:", a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.sendCommand(), a.killCommand())
 	add("Manage sandboxes:", a.lsCommand(), a.inspectCommand(), a.stopCommand(), a.rmCommand(), a.gcCommand(), a.snapshotCommand(), a.forkCommand(), a.egressCommand())
-	root.AddCommand(a.doctorCommand(), completionCommand(), versionCommand(), guestCommand(), keeperCommand())
+	root.AddCommand(a.doctorCommand(), completionCommand(), versionCommand(), guestCommand(), keeperCommand(), recoverCommand())
 	root.SetHelpCommand(helpCommand())
 	plainSwitches(root)
 	return group(root)

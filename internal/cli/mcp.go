@@ -31,25 +31,28 @@ func (a *app) mcpCommand() *cobra.Command {
 		Long: `Serve one sandbox over the Model Context Protocol, on stdin and stdout. Name this
 command in a coding agent's settings. The model cannot change what the flags
 and the config file set.`,
-		Example: `  claude mcp add hutch -- hutch mcp --mount-cwd
-  hutch mcp -n myproject --mount-cwd --network proxy
+		Example: `  claude mcp add hutch -- hutch mcp --project live
+  hutch mcp -n myproject --project copy --network proxy
   hutch mcp --throwaway --image node:22`,
 		Args:              takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			a.holding = true
 			name := a.sandboxName()
 			if throwaway && a.name != "" {
 				return errors.New("a throwaway sandbox has no name; give -n or --throwaway, not both")
 			} else if throwaway {
 				name = ""
 			}
-			a.holding = true
 			cfg, err := a.configure(name)
 			if err == nil && cfg.MountCWD != nil && *cfg.MountCWD {
 				if name, err = projectName(cfg.HostDir); err == nil && a.name == "" && !throwaway {
 					a.held, a.loaded = nil, nil // the notices will be given again
 					cfg, err = a.configure(name)
 				}
+			}
+			if err == nil && hasProject(cfg) {
+				_, err = workTreeName(cfg.HostDir) // the user hears of a wrong directory, and not only the model
 			}
 			if err != nil {
 				return err
@@ -60,7 +63,7 @@ and the config file set.`,
 			})
 		},
 	}
-	a.nameFlag(cmd, "the sandbox's `NAME` (default \"default\"; with --mount-cwd, one for each directory)")
+	a.nameFlag(cmd, "the sandbox's `NAME` (default \"default\"; with --project or --mount-cwd, one for each directory)")
 	cmd.Flags().BoolVar(&throwaway, "throwaway", false, "use a new sandbox, which goes when the client does")
 	cmd.Flags().Var(text{&session}, "session", "the shell session's `NAME` (default \"default\")")
 	durationFlag(cmd, &timeout, "timeout", "the `DURATION` after which a command becomes a job; at most 50s (default 30s)")

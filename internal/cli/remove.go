@@ -39,6 +39,7 @@ func (a *app) names(cmd *cobra.Command, args []string) ([]string, error) {
 // eachSandbox is a command that goes on to the other names when one fails.
 func (a *app) eachSandbox(cmd *cobra.Command, act func(context.Context, hutch.Config) error) *cobra.Command {
 	a.hiddenNameFlag(cmd)
+	a.forceFlag(cmd)
 	cmd.ValidArgsFunction = a.completeSandboxes
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		names, err := a.names(cmd, args)
@@ -96,7 +97,8 @@ func (a *app) rmCommand() *cobra.Command {
 		SuggestFor: []string{"remove", "delete"},
 		Short:      "Remove sandboxes, keeping their files",
 		Long: `Remove sandboxes and forget their settings. The persistent /root and /workspace
-stay for the next sandbox of the same name, unless you pass --purge.`,
+stay for the next sandbox of the same name, unless you pass --purge. A project's
+work that has not been applied is never dropped without --force.`,
 		Example: `  hutch rm web
   hutch rm --purge web default`,
 		DisableFlagsInUseLine: true,
@@ -171,6 +173,7 @@ files that hutch has set aside.`,
 		opts.OlderThan, err = parseAge(s)
 		return err
 	})
+	a.forceFlag(cmd)
 	a.jsonFlag(cmd)
 	return cmd
 }

@@ -22,7 +22,7 @@ func (a *app) locate(name string) (hutch.Config, error) {
 		a.notify(loaded.Notices...)
 	}
 	cfg := a.loaded.Config(name)
-	cfg.Profile = cmp.Or(a.profile, cfg.Profile)
+	cfg.Profile, cfg.DropUnapplied = cmp.Or(a.profile, cfg.Profile), a.force
 	return cfg, nil
 }
 
@@ -35,13 +35,9 @@ func (a *app) configure(name string) (hutch.Config, error) {
 	}
 	cfg, notices := a.loaded.ForOpen(name)
 	a.notify(notices...)
-	cfg.Profile = located.Profile
-	for _, set := range a.settings {
-		if err := set(&cfg); err != nil {
-			return cfg, err
-		}
-	}
-	return cfg, nil
+	cfg.Profile, cfg.DropUnapplied = located.Profile, located.DropUnapplied
+	err = a.applyFlags(&cfg)
+	return cfg, err
 }
 
 // existing describes a sandbox that must exist. The settings open it as it is,

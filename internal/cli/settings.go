@@ -35,11 +35,48 @@ func (t text) Set(s string) error {
 }
 
 func (a *app) nameFlag(cmd *cobra.Command, usage string) {
-	cmd.Flags().VarP(text{&a.name}, "name", "n", cmp.Or(usage, "the sandbox's `NAME` (default \"default\")"))
+	cmd.Flags().VarP(text{&a.name}, "name", "n", cmp.Or(usage, "the sandbox's `NAME` (default \"default\"; with a project, one for each work tree)"))
 	cmd.RegisterFlagCompletionFunc("name", a.completeSandboxes)
 }
 
-func (a *app) sandboxName() string { return cmp.Or(a.name, defaultName) }
+// sandboxName is the name that -n gives. Without that, it is the work tree's own if the flags or the
+// config ask for a project. What is wrong with those is left for configure to say.
+func (a *app) sandboxName() string {
+	if a.name != "" {
+		return a.name
+	}
+	cfg, err := a.locate(defaultName)
+	if err != nil || a.applyFlags(&cfg) != nil || !hasProject(cfg) {
+		return defaultName
+	}
+	name, err := workTreeName(cfg.HostDir)
+	if err != nil {
+		return defaultName
+	}
+	return name
+}
+
+// applyFlags lays the settings flags over cfg. A project and a plain mount take the same
+// place, so a flag for one turns off the other in the config.
+func (a *app) applyFlags(cfg *hutch.Config) error {
+	var flags hutch.Config
+	for _, set := range a.settings {
+		if err := cmp.Or(set(cfg), set(&flags)); err != nil {
+			return err
+		}
+	}
+	if hasProject(flags) && flags.MountCWD == nil {
+		cfg.MountCWD, cfg.HostDir = nil, ""
+	} else if flags.MountCWD != nil && *flags.MountCWD && flags.Project == "" {
+		cfg.Project = ""
+	}
+	return nil
+}
+
+// forceFlag is for a command that could drop a project's unapplied work.
+func (a *app) forceFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&a.force, "force", false, "go on even if a project's unapplied work would be lost")
+}
 
 func (a *app) jsonFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
@@ -102,12 +139,19 @@ func (a *app) settingsFlags(cmd *cobra.Command, named bool) {
 	if !named {
 		return
 	}
+	value("project", "", "give the sandbox your work tree, in this `MODE`: copy, live or none", func(c *hutch.Config, s string) (err error) {
+		c.Project, err = config.ParseProject(s)
+		return err
+	})
+	cmd.RegisterFlagCompletionFunc("project", cobra.FixedCompletions([]string{"copy", "live", "none"}, cobra.ShellCompDirectiveNoFileComp))
+	toggle("history", "log commands and file writes for hutch history (default with --project)", func(c *hutch.Config, on bool) { c.History = &on })
 	value("idle-timeout", "", "stop the sandbox after this `DURATION` with nothing running", func(c *hutch.Config, s string) (err error) {
 		c.IdleTimeout, err = config.ParseDuration(s)
 		return err
 	})
 	toggle("persist", "keep /root and /workspace on the host (default true)", func(c *hutch.Config, on bool) { c.Persist = &on })
 	toggle("recreate", "replace the container, keeping /root and /workspace", func(c *hutch.Config, on bool) { c.Recreate = on })
+	a.forceFlag(cmd)
 	toggle("reuse", "keep the container afterwards, whatever a Hermes config says", func(c *hutch.Config, on bool) { c.Throwaway = !on })
 }
 

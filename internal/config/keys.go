@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -38,6 +39,8 @@ func keys(c *hutch.Config) []key {
 		{name: "persist", read: one(&c.Persist, statedBool)},
 		{name: "persist_dir", read: hostPath(&c.PersistDir)},
 		{name: "mount_cwd", read: one(&c.MountCWD, statedBool)},
+		{name: "project", read: one(&c.Project, ParseProject)},
+		{name: "history", read: one(&c.History, statedBool)},
 		{name: "volumes", read: list(&c.Volumes, nil, volume)},
 		{name: "credential_files", read: list(&c.CredentialFiles, nil, readOnlyMount)},
 		{name: "read_only_dirs", read: list(&c.ReadOnlyDirs, nil, readOnlyMount)},
@@ -145,6 +148,15 @@ func one[T any](field *T, parse func(string) (T, error)) reader {
 		}
 		return nil
 	}
+}
+
+// ParseProject reads how a sandbox gets the project.
+func ParseProject(text string) (hutch.Project, error) {
+	switch p := hutch.Project(clean(text)); p {
+	case hutch.ProjectCopy, hutch.ProjectLive, hutch.ProjectNone:
+		return p, nil
+	}
+	return "", fmt.Errorf("%.40q is no way to give a sandbox a project; write copy, live or none", text)
 }
 
 func asIs(text string) (string, error) { return text, nil }

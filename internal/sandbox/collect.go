@@ -64,7 +64,7 @@ func (m *Manager) Collect(ctx context.Context, what Collection) (removed []Entry
 		}
 	}
 	for _, c := range all {
-		if !m.isOver(ctx, &c, what) {
+		if !m.isOver(ctx, &c, what) || m.of(&c).holdsWork(&c) {
 			continue
 		}
 		e := m.entry(&c)
@@ -124,7 +124,7 @@ func (m *Manager) tokensMarker() string { return m.enginePath(m.ID(), "tokens") 
 func (m *Manager) forgetThrowaways(ctx context.Context, age time.Duration, listed []engine.Container) {
 	tokens := func(id string) string { return m.enginePath(id, "tokens") }
 	boot := func(id string) string { return m.enginePath(id, "boot") }
-	for _, path := range []func(id string) string{tokens, boot, m.backupDirOf} {
+	for _, path := range []func(id string) string{tokens, boot, m.backupDirOf, m.projectNote, m.historyPath} {
 		for _, id := range idsAt(path("")) {
 			dead := m.sibling("", id)
 			isListed := slices.ContainsFunc(listed, func(c engine.Container) bool { return m.of(&c).throwaway == id })
@@ -142,6 +142,7 @@ func (m *Manager) forgetThrowaway() {
 	if egress.Forget(m.Dirs.Egress(), m.egressSandbox()) == nil {
 		os.Remove(m.tokensMarker())
 	}
+	m.forgetProject(context.Background())
 	os.Remove(m.bootPath())
 	os.Remove(m.lockPath())
 	// What was in its memory goes with it. A version 1 backup may hold persistent files.

@@ -23,6 +23,7 @@ type Config struct {
 	Name, Profile, SharedKey string
 	Throwaway, Recreate      bool
 	Snapshot                 string
+	DropUnapplied            bool
 
 	Timeout                    time.Duration
 	ForwardEnv, PassthroughEnv []string

@@ -22,6 +22,7 @@ type Handle struct {
 	turn     chan struct{}
 	closing  sync.Once
 	deleting sync.WaitGroup // see emptyTrash
+	live     liveWatch
 
 	mu       sync.Mutex // guards what follows; conn changes only with the turn held too
 	conn     *Conn
@@ -54,6 +55,9 @@ func (m *Manager) openHandle(ctx context.Context, want Want) (_ *Handle, err err
 		if err := m.dialEngine(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if err := m.guardReplacement(ctx, want); err != nil {
+		return nil, err
 	}
 	h := &Handle{manager: m, turn: make(chan struct{}, 1), reported: map[string]bool{}}
 	h.life, h.end = context.WithCancel(context.Background())
@@ -168,6 +172,7 @@ func (h *Handle) Close() (err error) {
 			h.conn.Link.Close()
 		}
 		h.deleting.Wait()
+		h.live.watching.Wait()
 		if h.manager.throwaway != "" {
 			err = h.manager.discard(context.Background(), record)
 		}

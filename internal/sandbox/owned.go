@@ -10,6 +10,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/project"
 )
 
 // A sandbox owns its container's layer, which holds the sessions too, and the
@@ -31,7 +32,10 @@ func (p place) persistent() bool { return p.dir != "" || p.volume != "" }
 
 // persistentNames has the names of hutch's own mounts, as directories in a
 // PersistDir and as the ends of volumes' names.
-var persistentNames = map[string]string{"/root": "home", "/workspace": "workspace"}
+var persistentNames = map[string]string{
+	"/root": "home", "/workspace": "workspace",
+	project.MountedGitDir: liveRepositoryName, project.DetachedGitDir: liveRepositoryName,
+}
 
 // targets lists where the sandbox's places are mounted.
 func (r *Record) targets() []string { return slices.Concat(r.Own, r.Volumes) }

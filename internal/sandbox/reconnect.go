@@ -109,6 +109,10 @@ func (h *Handle) reopen(ctx context.Context, want Want) error {
 	if err != nil {
 		return err
 	}
+	if err := h.openProject(ctx, conn); err != nil {
+		conn.Link.Close()
+		return err
+	}
 	h.mu.Lock()
 	old := h.conn
 	h.conn, h.notices = conn, append(h.notices, conn.Notices...)

@@ -63,6 +63,8 @@ type Record struct {
 	Mounts       []string          `json:"mounts"` // all of them
 	HostDirMount string            `json:"host_dir_mount,omitzero"`
 	ExtraEnv     map[string]string `json:"extra_env,omitzero"` // beyond Settings.Env
+	// ProjectPath is where the project has been put, once it has.
+	ProjectPath string `json:"project_path,omitzero"`
 	// Volumes has the targets of the volumes that the image or the user asked for
 	// without a name, and VolumesNamed says that hutch has given them names.
 	Volumes      []string `json:"volumes,omitzero"`
@@ -111,6 +113,9 @@ func (r *Record) Proxied() bool { return r.Settings.Network == "proxy" }
 
 // Workdir is where sessions start.
 func (r *Record) Workdir() string {
+	if dir := r.projectWorkdir(); dir != "" {
+		return dir
+	}
 	return spec.Workdir(r.Settings, r.Defaults.Workdir, r.HostDirMount)
 }
 

@@ -16,6 +16,9 @@ import (
 
 // Stop stops the sandbox's container.
 func (m *Manager) Stop(ctx context.Context) error {
+	if err := m.guardWork(ctx, "stopping it", m.lostByStopping); err != nil {
+		return err
+	}
 	ctx, unlock, err := m.lock(ctx)
 	if err != nil {
 		return err
@@ -36,6 +39,9 @@ func (m *Manager) Remove(ctx context.Context, purge bool) (kept string, err erro
 	// These say where to look for the files of a sandbox that was removed before.
 	want, err := m.want(Config{Settings: spec.Settings{PersistDir: m.config.Settings.PersistDir}, Defaults: Defaults{PersistDir: m.config.Defaults.PersistDir}})
 	if err != nil {
+		return "", err
+	}
+	if err := m.guardWork(ctx, "removing it", func(r *Record) bool { return purge || !m.keepsProject(r) }); err != nil {
 		return "", err
 	}
 	ctx, unlock, err := m.lock(ctx)
@@ -135,6 +141,7 @@ func (m *Manager) purgeUnlessShared(ctx context.Context, r *Record) (err error) 
 	} else if err := m.purge(ctx, dir); err != nil {
 		return err
 	}
+	m.forgetProject(ctx)
 	os.Remove(claim)
 	os.Remove(filepath.Dir(claim))
 	os.RemoveAll(m.backupDir())

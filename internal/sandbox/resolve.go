@@ -122,6 +122,9 @@ func (m *Manager) want(c Config) (Want, error) {
 			return Want{}, errors.New("mount_cwd: the current directory no longer exists; change to one that does")
 		}
 	}
+	if err := m.findProject(&c); err != nil {
+		return Want{}, err
+	}
 	want := Want{Recreate: c.Recreate, Snapshot: c.Snapshot, New: c.MustBeNew, Ambient: c.Ambient}
 	var err error
 	if want.Defaults, err = c.Defaults.normalize(m.host); err != nil {

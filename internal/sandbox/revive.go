@@ -53,8 +53,8 @@ func (m *Manager) attachForFiles(ctx context.Context, c *engine.Container, r *Re
 func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dial func() error) error {
 	wasRunning := c.State == engine.Running
 	if !wasRunning {
-		var err error
-		if c.State != engine.Paused {
+		err := m.checkProjectSources(c, r)
+		if err == nil && c.State != engine.Paused {
 			err = m.install(ctx, c.ID, r, beforeStart) // which also brings the guest up to date
 		}
 		if err == nil {

@@ -41,6 +41,8 @@ var samples = map[string][2]string{
 	"persist":          {"true", "false"},
 	"persist_dir":      {"$A", "$B"},
 	"mount_cwd":        {"true", "false"},
+	"project":          {"copy", "none"},
+	"history":          {"true", "false"},
 	"volumes":          {"[$A:/a]", "[$B:/a]"},
 	"credential_files": {"[$A/file]", "[$B/file]"},
 	"read_only_dirs":   {"[$A]", "[$B]"},
@@ -51,7 +53,7 @@ var samples = map[string][2]string{
 }
 
 // notInFiles has the fields that only a flag or a program can set.
-var notInFiles = []string{"Name", "Throwaway", "Recreate", "Snapshot", "HostDir", "Defaults", "Endpoint", "Home", "Guest", "Progress", "Logger"}
+var notInFiles = []string{"Name", "Throwaway", "Recreate", "Snapshot", "DropUnapplied", "HostDir", "Defaults", "Endpoint", "Home", "Guest", "Progress", "Logger"}
 
 // remembered returns the field of spec.Settings that each key stands for.
 func remembered() map[string]reflect.StructField {

@@ -93,6 +93,9 @@ func (m *Manager) RemoveSnapshot(ctx context.Context, ref string) error {
 	if err := os.Remove(filepath.Join(m.snapshotDir(s.ID), snapshotFile)); err != nil {
 		return err
 	}
+	if s.Record != nil && s.Record.Settings.HasProject() {
+		defer m.releaseStore(ctx, s.Record.Settings.ProjectDir)
+	}
 	defer m.pruneLayers(ctx)
 	return os.RemoveAll(m.snapshotDir(s.ID))
 }

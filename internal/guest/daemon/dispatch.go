@@ -43,6 +43,13 @@ var handlers = map[wire.Op]handler{
 	wire.OpRemove:   changing(asUser((*daemon).removeFile)),
 	wire.OpUnpack:   changing(asUser((*daemon).unpack)),
 
+	wire.OpTreeList:     asUser((*daemon).serveWorkTree),
+	wire.OpTreeDescribe: asUser((*daemon).serveWorkTree),
+	wire.OpTreeRead:     asUser((*daemon).serveWorkTree),
+	wire.OpTreeSample:   asUser((*daemon).serveWorkTree),
+	wire.OpTreeWrite:    changing(asUser((*daemon).serveWorkTree)),
+	wire.OpTreeClear:    changing(asUser((*daemon).serveWorkTree)),
+
 	wire.OpSpawn:     (*daemon).spawnAndAttach,
 	wire.OpAttach:    (*daemon).attach,
 	wire.OpProcesses: (*daemon).listSpawned,

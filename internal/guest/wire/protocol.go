@@ -1,5 +1,6 @@
 // Package wire is the protocol between hutch and its guest. This file is the
-// specification, with stateless.go for the exchanges that exist for E2B.
+// specification, with stateless.go for the exchanges that exist for E2B, and worktree.go
+// for those of projects.
 //
 // # Frames
 //
@@ -230,6 +231,8 @@ type Request struct {
 
 	Host string `json:"host,omitzero"`
 	Port int    `json:"port,omitzero"`
+
+	WorkTree WorkTree `json:"work_tree,omitzero"`
 
 	Stateless
 }

@@ -13,6 +13,7 @@ const (
 	Stop     Hint = "hutch stop does that"
 	Remove   Hint = "hutch rm does that"
 	Copy     Hint = "hutch cp does that"
+	Force    Hint = "hutch diff shows it and hutch apply keeps it, or pass --force to drop it"
 )
 
 type hinted struct {

@@ -119,7 +119,7 @@ func (s Settings) effective() Settings {
 	s.ShmSize = max(cmp.Or(s.ShmSize, defaultShmSize), 0)
 	s.Network = cmp.Or(s.Network, networkOpen)
 	s.Persist = cmp.Or(s.Persist, new(true))
-	return s
+	return s.projectInEffect()
 }
 
 // without lists the entries of a that b lacks.

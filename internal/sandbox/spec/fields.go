@@ -49,6 +49,7 @@ func Merge(was, now Settings) Settings {
 	if now.ExtraArgs == nil {
 		now.ArgsDir = was.ArgsDir
 	}
+	now = now.withProjectOf(was)
 	for _, f := range fields {
 		if f.of(&now).IsZero() {
 			f.of(&now).Set(f.of(&was))

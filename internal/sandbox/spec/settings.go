@@ -37,6 +37,13 @@ type Settings struct {
 	CredentialFiles []string `json:"credential_files,omitzero" change:"recreate"`
 	ReadOnlyDirs    []string `json:"read_only_dirs,omitzero" change:"recreate"`
 
+	// Project is "copy", "live" or "none". ProjectDir is the top of its work tree, and
+	// ProjectStart is the way from there to where sessions start. They go with it.
+	Project      string `json:"project,omitzero" change:"recreate"`
+	ProjectDir   string `json:"project_dir,omitzero" key:"-"`
+	ProjectStart string `json:"project_start,omitzero" key:"-"`
+	History      *bool  `json:"history,omitzero" change:"guest"`
+
 	HostUser   *bool    `json:"host_user,omitzero" change:"recreate"`
 	SnapCompat *bool    `json:"snap_compat,omitzero" change:"recreate"`
 	Runtime    string   `json:"runtime,omitzero" change:"recreate"`
