@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -105,6 +106,33 @@ func stdoutClosed(err error) bool {
 	return ok && failed.Err == syscall.EPIPE && (failed.Path == os.Stdout.Name() || failed.Path == os.Stderr.Name())
 }
 
+const jobsTitle = "Follow jobs:"
+
+// shortUsage keeps the first help to a screen, by only naming the commands that a newcomer needs last.
+func shortUsage(root *cobra.Command) {
+	whole := root.UsageFunc()
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
+		if cmd != root {
+			return whole(cmd)
+		}
+		text := "Usage: hutch COMMAND [flags]; see hutch COMMAND --help\n\nExamples:\n" + root.Example + "\n"
+		for _, group := range append(root.Groups(), &cobra.Group{Title: "Also:"}) {
+			var names, lines []string
+			for _, sub := range root.Commands() {
+				if sub.GroupID == group.ID && !sub.Hidden {
+					names, lines = append(names, sub.Name()), append(lines, fmt.Sprintf("\n  %-10s%s", sub.Name(), sub.Short))
+				}
+			}
+			if group.ID == "" || group.ID == jobsTitle {
+				lines = []string{" ", strings.Join(names, ", ")}
+			}
+			text += "\n" + group.Title + strings.Join(lines, "") + "\n"
+		}
+		_, err := fmt.Fprint(cmd.OutOrStderr(), text, "\nFlags:\n", root.LocalFlags().FlagUsages())
+		return err
+	})
+}
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "hutch",
@@ -136,9 +164,10 @@ hutch's own failure.`,
 	}
 	add("Work in a sandbox:", a.runCommand(), a.execCommand(), a.shellCommand(), a.cpCommand(), a.forwardCommand(), a.mcpCommand(), a.serveCommand())
 	add("Review a project's changes:", a.diffCommand(), a.applyCommand(), a.syncCommand(), a.discardCommand(), a.historyCommand())
-	add("Follow jobs:", a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.sendCommand(), a.killCommand())
+	add(jobsTitle, a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.sendCommand(), a.killCommand())
 	add("Manage sandboxes:", a.lsCommand(), a.inspectCommand(), a.stopCommand(), a.rmCommand(), a.gcCommand(), a.snapshotCommand(), a.forkCommand(), a.egressCommand())
 	root.AddCommand(a.doctorCommand(), completionCommand(), versionCommand(), guestCommand(), keeperCommand(), recoverCommand())
+	shortUsage(root)
 	root.SetHelpCommand(helpCommand())
 	plainSwitches(root)
 	return group(root)

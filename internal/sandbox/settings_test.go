@@ -95,6 +95,7 @@ func (u user) load(key, value string) sandbox.Config {
 		u.Fatal(err)
 	}
 	cfg := loaded.Config("box")
+	cfg.HostDir = u.dirs.Replace("$A")
 	cfg.Home, cfg.Guest, cfg.Defaults.Image = u.home, memengine.Guest, memengine.Plain
 	return sandbox.ConfigFrom(cfg)
 }

@@ -2,6 +2,7 @@ package memengine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/tree"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/guest/worktree"
 )
 
 // A guest answers the requests that the life cycle makes. It has no shell.
@@ -66,6 +68,8 @@ func (g guest) answer(s *wire.Stream, req *wire.Request) (err error) {
 		err = g.unpack(s, path, req.Clear, options)
 	case wire.OpCopy:
 		err = tree.Copy(path, w.HostPath(g.container.ID, req.To), options)
+	case wire.OpTreeList, wire.OpTreeDescribe, wire.OpTreeRead, wire.OpTreeWrite, wire.OpTreeSample, wire.OpTreeClear:
+		return serveWorkTree(s, path, req)
 	default:
 		err = fmt.Errorf("%s: %w", req.Op, errors.ErrUnsupported)
 	}
@@ -95,6 +99,22 @@ func (g guest) unpack(s *wire.Stream, path string, empty bool, options tree.Opti
 		}
 	}
 	return tree.Unpack(s.Pipe(), path, ".", options)
+}
+
+func serveWorkTree(s *wire.Stream, path string, req *wire.Request) error {
+	if req.WorkTree.Cache = ""; req.Op == wire.OpTreeWrite {
+		os.MkdirAll(path, 0o777)
+	}
+	top, err := os.OpenRoot(path)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	pipe := s.Pipe()
+	if err := worktree.Serve(context.Background(), top, req, pipe, pipe); err != nil {
+		return err
+	}
+	return pipe.CloseWrite()
 }
 
 func sendFile(s *wire.Stream, path string) error {
