@@ -18,11 +18,13 @@ type rule struct {
 }
 
 var rules = []rule{
-	{of: `\.`, banned: `k8s\.io/.*|.*/cobra|.*/modelcontextprotocol/.*|go\.yaml\.in/.*|\./kube|\./internal/(cli|mcp|serve|config)(/.*)?`,
+	{of: `\.`, banned: `k8s\.io/.*|.*/cobra|.*/modelcontextprotocol/.*|go\.yaml\.in/.*|\./kube|\./internal/(agent|cli|mcp|serve|config)(/.*)?`,
 		why: "a program that imports the library links no front end and no Kubernetes client"},
 	{of: `\./cmd/hutch`, banned: `k8s\.io/api/.*|k8s\.io/client-go/kubernetes.*`,
 		why: "the generated clients would slow every start of the CLI"},
-	{of: `\.|\./(cmd/hutch|kube)`, banned: `testing|\./internal/test/.*`, why: "test code is not shipped"},
+	{of: `\./mcptools`, banned: `k8s\.io/.*|.*/cobra|\./internal/(agent|cli|serve|config)(/.*)?`,
+		why: "a program that imports the tools links nothing else of the command's"},
+	{of: `\.|\./(cmd/hutch|kube|mcptools)`, banned: `testing|\./internal/test/.*`, why: "test code is not shipped"},
 	{of: `\./internal/guest/.*`, banned: `[^./][^/]*\.[^/]*/.*|net/http|crypto/tls|os/exec`,
 		why: "the guest is small, and builds with no network"},
 	{of: `\./internal/(cli|mcp|serve|serve/envd|config)`, banned: `\./internal/(engine/docker|guest/(daemon|proc|shell))|\./kube`, direct: true,

@@ -7,9 +7,11 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,7 +23,7 @@ import (
 // Options say which sandbox to serve, and how.
 type Options struct {
 	Config  hutch.Config
-	Session string   // the shell session that commands run in
+	Session string   // the shell session that commands run in; with a project, by default a new one
 	Version string   // the version that the server reports
 	Notices []string // remarks on the settings, which go out with the first result
 	// Log, if set, tells the user of notices and failures. Its message may quote
@@ -53,6 +55,12 @@ func Serve(ctx context.Context, opts Options) error {
 	return newServer(ctx, opts).serve(newLineFilter(os.Stdin, os.Stdout).transport())
 }
 
+// AddTools adds the tools to another's server, for a sandbox that is open and that the caller closes.
+func AddTools(to *sdk.Server, box *hutch.Sandbox, session string, timeout time.Duration) {
+	open := func(context.Context, hutch.Config) (*hutch.Sandbox, error) { return box, nil }
+	newServer(context.Background(), Options{Config: hutch.Config{Timeout: timeout}, Session: session, Open: open}).addTools(to)
+}
+
 // A server is the tools and the sandbox of one client.
 type server struct {
 	protocol    *sdk.Server
@@ -80,6 +88,10 @@ func newServer(ctx context.Context, opts Options) *server {
 	}
 	if opts.Close == nil {
 		opts.Close = (*hutch.Sandbox).Close
+	}
+	if opts.Session == "" && hasProject(opts.Config) {
+		// All of a work tree's conversations share its sandbox, and one's cd must not move another.
+		opts.Session = "mcp-" + strings.ToLower(rand.Text()[:8])
 	}
 	s := &server{opts: opts, maxCallTime: maxCallTime, writing: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(ctx)
@@ -121,4 +133,8 @@ func endWith(life context.Context) sdk.Middleware {
 			return next(ctx, method, req)
 		}
 	}
+}
+
+func hasProject(cfg hutch.Config) bool {
+	return cfg.Project == hutch.ProjectCopy || cfg.Project == hutch.ProjectLive
 }
