@@ -14,7 +14,7 @@ import (
 
 // progress shows slow steps on stderr: on a terminal as one live line, and
 // elsewhere as plain lines, further and further apart. A step that ends within
-// a second shows nothing, unless it downloads an image.
+// a second shows nothing, unless it is a download.
 type progress struct {
 	mu     sync.Mutex
 	timer  *time.Timer // set while a step is under way
@@ -34,11 +34,15 @@ func (p *progress) report(step hutch.Progress) {
 		p.pause = 5 * time.Second
 		p.timer.Reset(time.Second)
 	}
-	downloadBegins := step.Total > 0 && p.latest.Total == 0 && strings.HasPrefix(step.Message, "pulling ")
+	downloadBegins := step.Total > 0 && p.latest.Total == 0 && isDownload(step.Message)
 	p.latest = step
 	if downloadBegins {
 		p.drawLocked()
 	}
+}
+
+func isDownload(message string) bool {
+	return strings.HasPrefix(message, "pulling ") || strings.HasPrefix(message, "downloading ")
 }
 
 func (p *progress) tick() {
@@ -62,6 +66,7 @@ func (p *progress) drawLocked() {
 		format, next = "\r\x1b[K\x1b[?7l%s\x1b[?7h", 100*time.Millisecond
 		if cols, _, _ := term.GetSize(int(os.Stderr.Fd())); cols > len(amount) {
 			label = label[:min(len(label), cols-len(amount)-1)]
+			amount += p.barLocked(cols - len(label) - len(amount) - 1)
 		}
 	}
 	if line := string(label) + amount; line != p.shown {
@@ -70,6 +75,16 @@ func (p *progress) drawLocked() {
 	}
 	p.pause = min(2*p.pause, time.Minute)
 	p.timer.Reset(next)
+}
+
+// barLocked draws how far the step is, if that is known and there are enough columns.
+func (p *progress) barLocked(room int) string {
+	const width = 16
+	if p.latest.Total <= 0 || room < len(" []")+width {
+		return ""
+	}
+	filled := int(min(max(width*p.latest.Done/p.latest.Total, 0), width))
+	return " [" + strings.Repeat("#", filled) + strings.Repeat(" ", width-filled) + "]"
 }
 
 // stop ends the step, and clears its live line.
