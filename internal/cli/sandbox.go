@@ -36,6 +36,9 @@ func (a *app) configure(name string) (hutch.Config, error) {
 	cfg, notices := a.loaded.ForOpen(name)
 	a.notify(notices...)
 	cfg.Profile, cfg.DropUnapplied = located.Profile, located.DropUnapplied
+	if name == "" {
+		cfg.Project = "" // the config's is not for hutch run, and never for the clients of hutch serve
+	}
 	err = a.applyFlags(&cfg)
 	return cfg, err
 }

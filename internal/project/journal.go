@@ -61,14 +61,27 @@ type transaction struct {
 	top    *os.Root
 	cursor *worktree.Cursor
 	buf    []byte
+	// written has the new files, for the last of the moves.
+	written []file
 }
 
-func (p *Project) openTransaction(j journal) (*transaction, error) {
+// openTransaction plans the moves for edits, under a new staging directory.
+func (p *Project) openTransaction(edits []edit, useSHA256 bool) (*transaction, error) {
 	top, err := os.OpenRoot(p.Dir)
 	if err != nil {
 		return nil, err
 	}
-	return &transaction{j, top, worktree.NewCursor(top), make([]byte, 64<<10)}, nil
+	t := &transaction{top: top, cursor: worktree.NewCursor(top), buf: make([]byte, 64<<10)}
+	t.journal = journal{Version: storedVersion, Staging: ".hutch-apply-" + rand.Text()[:12], SHA256: useSHA256}
+	// Deletions come first, since a file may take the place of a directory, or the reverse.
+	deletions := slices.DeleteFunc(slices.Clone(edits), func(e edit) bool { return !e.deletes() })
+	for _, e := range append(deletions, slices.DeleteFunc(slices.Clone(edits), edit.deletes)...) {
+		t.Moves = append(t.Moves, move{wire.Text(e.path()), hex.EncodeToString([]byte(e.old.Hash)), hex.EncodeToString([]byte(e.new.Hash))})
+		if !e.deletes() {
+			t.written = append(t.written, file{Path: e.path(), Mode: e.new.Mode, Hash: e.new.Hash})
+		}
+	}
+	return t, nil
 }
 
 func (t *transaction) close() {
@@ -81,21 +94,16 @@ func (p *Project) writeHost(ctx context.Context, o objects, edits []edit) error 
 	if len(edits) == 0 {
 		return nil
 	}
-	idle := journal{Version: storedVersion, Staging: ".hutch-apply-" + rand.Text()[:12], SHA256: o.sha256}
-	t, err := p.openTransaction(idle)
+	t, err := p.openTransaction(edits, o.sha256)
 	if err != nil {
 		return err
 	}
 	defer t.close()
-	// Deletions come first, since a file may take the place of a directory, or the reverse.
-	edits = slices.Concat(slices.DeleteFunc(slices.Clone(edits), func(e edit) bool { return !e.deletes() }),
-		slices.DeleteFunc(slices.Clone(edits), edit.deletes))
-	for _, e := range edits {
-		t.Moves = append(t.Moves, move{wire.Text(e.path()), hex.EncodeToString([]byte(e.old.Hash)), hex.EncodeToString([]byte(e.new.Hash))})
-	}
+	idle := t.journal
+	idle.Moves = nil
 	for _, step := range []func() error{
 		func() error { return p.saveJournal(idle) },
-		func() error { return t.stage(ctx, o, edits) },
+		func() error { return t.stage(ctx, o) },
 		func() error { return p.saveJournal(t.journal) },
 		t.moveAll,
 		func() error { return p.saveJournal(idle) },
@@ -111,7 +119,7 @@ func (p *Project) writeHost(ctx context.Context, o objects, edits []edit) error 
 	return err
 }
 
-func (t *transaction) stage(ctx context.Context, o objects, edits []edit) error {
+func (t *transaction) stage(ctx context.Context, o objects) error {
 	if err := t.top.Mkdir(t.Staging, 0o700); err != nil {
 		return err
 	}
@@ -123,14 +131,8 @@ func (t *transaction) stage(ctx context.Context, o objects, edits []edit) error 
 	if err := staging.WriteFile(".gitignore", []byte("*\n"), 0o600); err != nil {
 		return err
 	}
-	var written []file
-	for _, e := range edits {
-		if !e.deletes() {
-			written = append(written, file{Path: e.path(), Mode: e.new.Mode, Hash: e.new.Hash})
-		}
-	}
-	deletions := len(edits) - len(written)
-	return o.contents(ctx, written, func(i int, f file, content io.Reader) error {
+	deletions := len(t.Moves) - len(t.written)
+	return o.contents(ctx, t.written, func(i int, f file, content io.Reader) error {
 		name := newName(deletions + i)
 		if err := worktree.Create(staging, name, f, content, t.buf); err != nil || f.Mode == worktree.Link {
 			return worktree.Failure("write", f.Path, err)
@@ -216,13 +218,14 @@ func (p *Project) undo() (undone bool, err error) {
 	if err := decodeStored(data, p.journalPath(), &j); err != nil {
 		return false, err
 	}
-	t, err := p.openTransaction(j)
+	t, err := p.openTransaction(nil, j.SHA256)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, os.Remove(p.journalPath())
 	} else if err != nil {
 		return false, err
 	}
 	defer t.close()
+	t.journal = j
 	// Without the staging directory, which the user may have deleted, the old files cannot come back.
 	if _, err := t.top.Lstat(t.Staging); err != nil {
 		t.Moves = nil

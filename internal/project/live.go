@@ -192,6 +192,25 @@ func (p *Project) CheckSource(source string) error {
 	return nil
 }
 
+// checkCovered finds the ways in which a live project's sandbox could reach the user's .git after all.
+func (p *Project) checkCovered(ctx context.Context) error {
+	switch {
+	case !p.Live || !isWorkTree(p.Dir):
+		return nil
+	case !p.hasRepository():
+		p.notifyf("%s has a repository that is newer than the sandbox, which can therefore write it; recreate the sandbox to cover it", p.Dir)
+		return nil
+	case !exists(filepath.Join(p.Dir, ".GIT")):
+		return nil
+	}
+	// The disk ignores letter case, and a mount may cover only one spelling.
+	texts, err := p.inSandbox(Workspace).readTexts(ctx, ".GIT", ".GIT/config", ".git", ".git/config")
+	if err == nil && (texts[".GIT"] != texts[".git"] || texts[".GIT/config"] != texts[".git/config"]) {
+		err = fmt.Errorf("the disk of %s ignores letter case, so the sandbox could reach its .git as .GIT; remove the sandbox, and use a copy of the project", p.Dir)
+	}
+	return err
+}
+
 // HostMoved is a text that changes whenever the user commits or changes branch. It runs no git.
 func (p *Project) HostMoved() string {
 	if !p.hasRepository() {

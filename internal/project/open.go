@@ -33,7 +33,9 @@ func (p *Project) ownDir(b *base) string {
 }
 
 // inSandbox is a directory in the sandbox.
-func (p *Project) inSandbox(dir string) tree { return tree{guest: p.Guest, path: dir, skip: p.inner(dir)} }
+func (p *Project) inSandbox(dir string) tree {
+	return tree{guest: p.Guest, path: dir, skip: p.inner(dir)}
+}
 
 // hostTree is the user's work tree.
 func (p *Project) hostTree(b *base) tree {
@@ -99,6 +101,9 @@ func (p *Project) locate(ctx context.Context) (id string, err error) {
 
 // Open gives the sandbox the project, unless it has it.
 func (p *Project) Open(ctx context.Context) error {
+	if err := p.checkCovered(ctx); err != nil {
+		return err
+	}
 	id, err := p.locate(ctx)
 	if err != nil {
 		return err
@@ -168,10 +173,12 @@ func (p *Project) establish(ctx context.Context) (id string, err error) {
 			return p.setBase(ctx, b)
 		}
 	}
+	var taken []string
 	for _, p.Path = range p.places() {
 		if vacant, err := p.filled().vacant(ctx); err != nil {
 			return "", err
 		} else if !vacant {
+			taken = append(taken, p.filled().path)
 			continue
 		}
 		if p.Path != Workspace {
@@ -179,7 +186,8 @@ func (p *Project) establish(ctx context.Context) (id string, err error) {
 		}
 		return p.fill(ctx)
 	}
-	return "", fmt.Errorf("the sandbox has other files in %s, where the project would go; move them, or use a sandbox of another name", p.filled().path)
+	return "", fmt.Errorf("the sandbox has other files in %s, where the project would go; move them, or use a sandbox of another name",
+		strings.Join(taken, " and "))
 }
 
 // setBase saves a base, and makes it the sandbox's.

@@ -28,6 +28,7 @@ var rows = []row{
 	{"pool", fromThePool},
 	{"fork", forks},
 	{"restore", restores},
+	{"project", projects},
 	{"bulk", bulk},
 	{"egress", throughEgress},
 	{"idle", idleMemory},

@@ -46,6 +46,7 @@ func Config(t testing.TB, e testenv.Engine) hutch.Config {
 
 // CleanUp purges the sandboxes of cfg's profile when the test ends.
 func CleanUp(t testing.TB, cfg hutch.Config) {
+	cfg.DropUnapplied = true
 	t.Cleanup(func() {
 		ctx := context.Background()
 		left, _ := hutch.List(ctx, cfg)
