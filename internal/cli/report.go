@@ -46,6 +46,10 @@ func describeProblem(err error) problem {
 		p.Kind = "engine"
 	case errors.Is(err, hutch.ErrChanged):
 		p.Kind = "changed"
+	case errors.Is(err, hutch.ErrUnapplied):
+		p.Kind = "unapplied"
+	case errors.As(err, new(*hutch.ConflictError)):
+		p.Kind = "conflict"
 	case errors.Is(err, hutch.ErrNotFound):
 		p.Kind = "not_found"
 	}
