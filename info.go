@@ -51,9 +51,10 @@ type Details struct {
 	SnapCompat   bool          `json:"snap_compat"`
 	// Env has the names of the sandbox's own variables.
 	Env []string `json:"env"`
-	// Allow and Secrets are the sandbox's own egress rules, without the saved
+	// Allow, Deny and Secrets are the sandbox's own egress rules, without the saved
 	// ones. Secrets has the names of the variables.
 	Allow   []string `json:"allow"`
+	Deny    []string `json:"deny,omitzero"`
 	Secrets []string `json:"secrets"`
 }
 
@@ -95,6 +96,7 @@ func fullInfo(e sandbox.Entry, err error) (Info, error) {
 		HostUser: on(r.Settings.HostUser), SnapCompat: on(r.Settings.SnapCompat),
 		Env: append([]string{}, slices.Sorted(maps.Keys(r.Env()))...), Allow: append([]string{}, r.Rules.Allow...), Secrets: []string{},
 	}
+	d.Deny = slices.Clone(r.Rules.Deny)
 	for _, secret := range r.Rules.Secrets {
 		d.Secrets = append(d.Secrets, secret.Env)
 	}

@@ -27,7 +27,8 @@ stay on the host, and the sandbox holds stand-ins for them.`,
   hutch exec --network proxy 'pip install openai'
   hutch egress status`,
 	})
-	cmd.AddCommand(a.setupCommand(), a.statusCommand(), a.allowCommand(), a.logCommand(), a.rotateCommand())
+	cmd.AddCommand(a.setupCommand(), a.statusCommand(), a.allowCommand(), a.denyCommand(), a.pendingCommand(), a.askCommand(),
+		a.logCommand(), a.rotateCommand())
 	return cmd
 }
 

@@ -84,18 +84,11 @@ func (s *egressState) examine(ctx context.Context, checks *checklist, box *hutch
 	if err != nil {
 		return err
 	}
-	rules, err := s.rules(info.Allow, info.Secrets)
+	rules, err := s.rules(*info.Details)
 	if err != nil {
 		return err
 	}
-	var hosts, secrets []string
-	for _, r := range rules {
-		if r.Kind == "host" {
-			hosts = append(hosts, r.Entry)
-		} else if !slices.Contains(secrets, r.Entry) {
-			secrets = append(secrets, r.Entry)
-		}
-	}
+	hosts, secrets := entriesOf(rules, "host"), entriesOf(rules, "secret")
 	inside, err := readVariables(ctx, box)
 	if err != nil {
 		return err
@@ -111,6 +104,9 @@ func (s *egressState) examine(ctx context.Context, checks *checklist, box *hutch
 		checks.record("ca", "$SSL_CERT_FILE has hutch's CA", trustsCA(ctx, box, inside["SSL_CERT_FILE"], egress.CAPath(s.dir)), restart)
 	}
 	checks.pass("allowlist", cmp.Or(strings.Join(hosts, ", "), "empty; hutch egress allow adds hosts"))
+	if denied := entriesOf(rules, "deny"); denied != nil {
+		checks.pass("denied", strings.Join(denied, ", "))
+	}
 	if len(secrets) == 0 {
 		checks.pass("secrets", "none; hutch egress setup finds keys")
 	}
@@ -210,9 +206,9 @@ func checkSecret(checks *checklist, name string, host *hostenv.Env, inside map[s
 			}
 		}
 	}
-	if !hasValue {
+	if !hasValue && !egress.IsStandIn(inside[name]) { // A key from a command has a stand-in and no variable.
 		checks.warn("secrets", name+" has no value on the host")
-	} else if !strings.HasPrefix(inside[name], "hutch-") {
+	} else if !egress.IsStandIn(inside[name]) {
 		checks.fail("secrets", fmt.Errorf("$%s holds no stand-in", name), "remove it from env and forward_env")
 	} else {
 		checks.pass("secrets", "$"+name+" holds a stand-in")

@@ -32,7 +32,8 @@ func (a *app) inspectCommand() *cobra.Command {
 			} else if a.json {
 				return printJSON(info)
 			}
-			return describe(info).print()
+			info, err = a.rulesInForce(info)
+			return cmp.Or(describe(info).print(), err)
 		},
 	}
 	a.hiddenNameFlag(cmd)
@@ -67,6 +68,7 @@ func describe(info hutch.Info) table {
 	}...)
 	if info.Network == hutch.NetworkProxy {
 		t.add("allow", list(info.Allow))
+		t.add("deny", list(info.Deny))
 		t.add("secrets", list(info.Secrets))
 	}
 	for _, m := range info.Mounts {

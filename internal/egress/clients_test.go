@@ -55,7 +55,7 @@ func TestCurl(t *testing.T) {
 		equal(t, flag, r.output("curl", "-sS", flag, "-H", "X-Api-Key: "+r.token, "https://api.test"), "true "+r.token)
 	}
 	equal(t, "tunnelled", r.output("curl", "-sS", "-H", "X-Api-Key: "+r.token, "https://open.test"), "false "+r.token)
-	contains(t, r.output("curl", "-sS", "--noproxy", "*", "--connect-to", "::"+r.directAddr("other.test", 443), "https://other.test"), "hutch egress allow other.test")
+	contains(t, r.output("curl", "-sS", "--noproxy", "*", "--connect-to", "::"+r.directAddr("other.test", 443), "https://other.test"), "hutch egress allow -n first other.test")
 }
 
 func TestPython(t *testing.T) {
@@ -68,7 +68,7 @@ strict.verify_flags |= ssl.VERIFY_X509_STRICT
 print(u.urlopen(u.Request("https://api.test", headers={"X-Api-Key": os.environ["ACME_KEY"]}), context=strict).read().decode())
 try: u.urlopen("https://other.test")
 except OSError as e: print(e)`)
-	contains(t, out, "true "+r.token, "hutch egress allow other.test")
+	contains(t, out, "true "+r.token, "hutch egress allow -n first other.test")
 }
 
 func TestNode(t *testing.T) {

@@ -27,6 +27,8 @@ type exchange struct {
 	entry  audit.Entry
 	upload *upload    // nil if the request has no body
 	scrub  *scrub.Set // nil if the server cannot know a key
+
+	onUnauthorized []func() // to call if the server answers 401
 }
 
 // forward checks a request, sends it upstream and passes the response back.
@@ -34,11 +36,12 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, scheme string,
 	ctx, answered, cancel := s.clientContext(r)
 	defer cancel()
 	x := &exchange{session: s, ctx: ctx, w: w, r: r, target: t, entry: requestEntry(t, scheme, r)}
-	v := s.view()
-	if _, err := v.check(t); err != nil {
-		x.fail(err)
+	v, decision, refused := s.decide(ctx, func(v *view) (policy.Decision, *refusal) { return v.checkRequest(t, r) })
+	if refused != nil {
+		x.fail(refused)
 		return
 	}
+	x.entry.Reason = decision.Reason()
 
 	// A company's proxy wants plain HTTP as requests, not in a tunnel.
 	var relay *url.URL
@@ -48,16 +51,28 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, scheme string,
 		}
 	}
 	out := outbound(r, scheme, t, relay != nil)
+	if decision.Rule.Narrow() || v.policy.Restricts(t) {
+		dropPathOverrides(out.Header)
+	}
 	if v.knowsKey(t.Host) {
 		var made []scrub.Pair
 		if scheme == "https" {
-			x.entry.Secrets, made = v.swap(out, t)
+			var err error
+			if made, err = x.swap(v, out); err != nil {
+				x.entry.Secrets = nil
+				x.fail(err)
+				return
+			}
 		}
-		x.scrub = v.scrub.With(made...)
+		// The newest view knows a key that a command has just given.
+		x.scrub = s.current.Load().scrub.With(made...)
 		askReadable(out.Header)
 	}
 	if r.ContentLength != 0 {
 		x.upload = &upload{body: r.Body}
+		if x.scrub != nil && x.entry.Secrets == nil {
+			x.upload.keep = maxBodyStart
+		}
 		out.Body = x.upload
 		http.NewResponseController(w).EnableFullDuplex()
 		defer x.upload.reclaim(w)
@@ -78,13 +93,19 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, scheme string,
 	}
 	defer resp.Body.Close()
 	answered()
+	x.explainMisplaced(v, out, resp.StatusCode)
+	if resp.StatusCode == http.StatusUnauthorized {
+		for _, reject := range x.onUnauthorized {
+			reject()
+		}
+	}
 	if relay != nil && resp.StatusCode == http.StatusProxyAuthRequired {
 		x.fail(upstreamError(resp.StatusCode))
 		return
 	}
 	// A proxy's error page, or its answer to TRACE, may quote the request.
 	if relay != nil && relay.User != nil && (resp.StatusCode >= 400 || r.Method == http.MethodTrace) {
-		x.scrub = v.scrub.With(scrub.Forms(credentials(relay), "REDACTED")...)
+		x.scrub = s.current.Load().scrub.With(scrub.Forms(credentials(relay), "REDACTED")...)
 	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		x.webSocket(resp)

@@ -32,6 +32,8 @@ type grantData struct {
 	Alone        bool
 	Shared       sharedSeed
 	Allow        []string // without the saved entries, which the proxy reads
+	Deny         []string
+	Ask          bool
 	AllowPrivate []string
 	Hosts        map[string]string
 	Keys         []key
@@ -39,6 +41,7 @@ type grantData struct {
 	CA           []byte // PEM, the certificate only
 	UpstreamCA   []byte
 	Upstream     upstream
+	CommandEnv   []string // the caller's variables, if a key is from a command
 }
 
 // A key is a secret with its value.
@@ -47,13 +50,15 @@ type key struct {
 	Hosts   []string
 	Headers []string
 	// Values has the key first. Any others were found under an alias; they are
-	// never sent, but are kept out of the sandbox too.
-	Values []string
-	Saved  bool
+	// never sent, but are kept out of the sandbox too. With a Command, none is sent.
+	Values  []string
+	Command *keyCommand
+	Prefix  string // of the stand-in
+	Saved   bool
 }
 
 const (
-	grantVersion = 1
+	grantVersion = 2
 	maxKey       = 16 << 10
 )
 
@@ -73,6 +78,7 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 	d := &grantData{
 		Version: grantVersion, Dir: dir, Sandbox: sandbox, Lenient: rules.Lenient, Alone: rules.Alone,
 		Allow: slices.Clone(rules.Allow), AllowPrivate: slices.Clone(rules.AllowPrivate), Hosts: maps.Clone(rules.Hosts),
+		Deny: slices.Clone(rules.Deny), Ask: rules.Ask,
 	}
 	if d.UpstreamCA, err = readUpstreamCA(rules.UpstreamCA); err != nil {
 		return nil, nil, err
@@ -83,8 +89,12 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 	if d.Shared, err = findSharedSeed(getenv); err != nil {
 		return nil, nil, err
 	}
+	if _, err := d.savedDenials(); err != nil {
+		return nil, nil, err // Going on without them would allow more.
+	}
 	saved, savedErr := d.saved()
-	faults := append(d.ensureIdentity(), savedErr)
+	prefixed, faults := d.ensureIdentity()
+	faults = append(faults, savedErr)
 
 	providers := Providers()
 	for _, s := range rules.Secrets {
@@ -109,6 +119,14 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 			notices = append(notices, fmt.Sprintf("the saved secret %s has no usable value here, so the sandbox goes without it; set it, or run `hutch egress setup` again", name))
 		}
 	}
+	for i, k := range d.Keys {
+		if prefixed {
+			d.Keys[i].Prefix = k.prefix()
+		}
+		if k.Command != nil {
+			d.CommandEnv = os.Environ()
+		}
+	}
 	more, err := d.enforce(faults)
 	if err != nil {
 		return nil, nil, err
@@ -116,23 +134,24 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 	return &Grant{func() *grantData { return d }}, append(more, notices...), nil
 }
 
-// ensureIdentity sets CA and Seed, or returns what stands in the way.
-func (d *grantData) ensureIdentity() (faults []error) {
+// ensureIdentity sets CA and Seed, or returns what stands in the way. It also says
+// whether the sandbox's stand-ins take their keys' prefixes.
+func (d *grantData) ensureIdentity() (prefixed bool, faults []error) {
 	if d.Shared != "" {
 		ca, err := d.Shared.authority()
 		if err == nil {
 			d.CA, d.Seed = ca.pem, d.Shared.tokenSeed(d.Sandbox)
 		}
 		os.MkdirAll(d.Dir, 0o700) // for the audit log
-		return []error{err}
+		return true, []error{err}
 	}
 	// The CA comes first: tokens without one mean that it was lost.
 	ca, caErr := ensureCA(d.Dir)
-	seed, seedErr := ensureSeed(d.Dir, d.Sandbox)
+	tokens, seedErr := ensureTokens(d.Dir, d.Sandbox)
 	if caErr == nil {
-		d.CA, d.Seed = ca.pem, seed
+		d.CA, d.Seed = ca.pem, tokens.Seed
 	}
-	return []error{caErr, seedErr}
+	return tokens.Prefixed, []error{caErr, seedErr}
 }
 
 // enforce returns the first fault, or when lenient all of them as notices.
@@ -158,15 +177,23 @@ func (s Secret) lookUp(providers []Provider, getenv func(string) string) (key, e
 		if value == "" || slices.Contains(k.Values, value) {
 			continue
 		}
-		if len(value) > maxKey || !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl) {
+		if !fitsHeader(value) {
 			return key{}, fmt.Errorf("the value of %s cannot be sent in a header; it must be one line of text, of at most %d KiB", name, maxKey>>10)
 		}
 		k.Values = append(k.Values, value)
+	}
+	if len(s.Command) > 0 {
+		k.Command, err = s.findCommand()
+		return k, err
 	}
 	if k.Values == nil {
 		return key{}, fmt.Errorf("the secret %s has no value; set it in the environment or in hutch's .env file, or remove it from egress.secrets", s.Env)
 	}
 	return k, nil
+}
+
+func fitsHeader(value string) bool {
+	return len(value) <= maxKey && utf8.ValidString(value) && !strings.ContainsFunc(value, unicode.IsControl)
 }
 
 func (g *Grant) get() *grantData {
@@ -186,7 +213,7 @@ func (g *Grant) Tokens() map[string]string {
 		return tokens
 	}
 	for _, k := range d.Keys {
-		token := standIn(d.Seed, k.Names[0])
+		token := k.Prefix + standIn(d.Seed, k.Names[0])
 		for _, name := range k.Names {
 			tokens[name] = token
 		}
@@ -199,7 +226,7 @@ func (g *Grant) Secrets() []Secret {
 	var secrets []Secret
 	if d := g.get(); d.Seed != nil {
 		for _, k := range d.Keys {
-			secrets = append(secrets, Secret{k.Names[0], slices.Clone(k.Hosts), slices.Clone(k.Headers)})
+			secrets = append(secrets, Secret{Env: k.Names[0], Hosts: slices.Clone(k.Hosts), Headers: slices.Clone(k.Headers)})
 		}
 	}
 	return secrets

@@ -57,7 +57,7 @@ func TestTokens(t *testing.T) {
 	tokens := grants[0].Tokens()
 	token := tokens["GEMINI_API_KEY"]
 	equal(t, "tokens", fmt.Sprint(tokens), fmt.Sprintf("map[GEMINI_API_KEY:%s GOOGLE_API_KEY:%[1]s]", token))
-	equal(t, "form", hideTokens(token), "hutch-gemini-REDACTED")
+	equal(t, "form", hideTokens(token), "sk-hutch-gemini-REDACTED")
 	filepath.WalkDir(c.dir, func(path string, d fs.DirEntry, _ error) error {
 		equal(t, path+" mode for others", must(d.Info()).Mode()&0o077, 0)
 		b, _ := os.ReadFile(path)
@@ -65,7 +65,7 @@ func TestTokens(t *testing.T) {
 		return nil
 	})
 
-	c.env["GEMINI_API_KEY"] = "a-new-key"
+	c.env["GEMINI_API_KEY"] = "sk-a-new-key"
 	equal(t, "equal after a new key", c.grant().Equal(grants[0]), false)
 	equal(t, "token after a new key", c.grant().Tokens()["GOOGLE_API_KEY"], token)
 	other := *c
@@ -221,7 +221,7 @@ func TestSavedRules(t *testing.T) {
 	equal(t, "dropped", fmt.Sprint(must(DropSecrets(c.dir, nil, "GH_TOKEN"))), "[GITHUB_TOKEN]")
 	equal(t, "in force once dropped", p.view().knowsKey("github.com"), false)
 
-	for content, want := range map[string]string{`{"version": 2}`: "upgrade", `{"version": 1, "allow": 3}`: "mend or delete"} {
+	for content, want := range map[string]string{`{"version": 3}`: "upgrade", `{"version": 1, "allow": 3}`: "mend or delete"} {
 		must(0, os.WriteFile(savedPath(c.dir, nil), []byte(content), 0o600))
 		_, _, err = c.prepare()
 		contains(t, err, want)
@@ -233,7 +233,7 @@ func TestSavedRules(t *testing.T) {
 func TestProvidersAreValid(t *testing.T) {
 	for _, p := range Providers() {
 		equal(t, p.Name, Rules{Secrets: []Secret{{Env: p.Env}}}.Check(), nil)
-		equal(t, p.Name+" headers", fmt.Sprint(must(Secret{p.Env, nil, p.Headers}.complete(Providers())).Headers), fmt.Sprint(p.Headers))
+		equal(t, p.Name+" headers", fmt.Sprint(must(Secret{Env: p.Env, Headers: p.Headers}.complete(Providers())).Headers), fmt.Sprint(p.Headers))
 	}
 }
 

@@ -42,7 +42,7 @@ func Providers() []Provider {
 	}
 }
 
-// Presets returns the hosts of each preset, by its name with the "@".
+// Presets returns the entries of each preset, by its name with the "@".
 func Presets() map[string][]string { return policy.Presets() }
 
 // Discover returns the variables of the providers that have a key in getenv,

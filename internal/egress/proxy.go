@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/egress/audit"
 	"github.com/hutch-sandbox/hutch/internal/egress/policy"
@@ -31,7 +32,11 @@ type Proxy struct {
 	network  network
 	requests slots
 	conns    slots // upstream
+	waiting  slots // for a person
 	buffers  sync.Pool
+	caches   sync.Map // a *keyCache for each variable whose key is from a command
+
+	askWait, commandTimeout time.Duration
 
 	mu      sync.Mutex // held to replace current
 	current atomic.Pointer[view]
@@ -41,7 +46,8 @@ type Proxy struct {
 func NewProxy(g *Grant) (*Proxy, error) { return newProxy(g, hostNetwork()) }
 
 func newProxy(g *Grant, n network) (*Proxy, error) {
-	p := &Proxy{network: n, requests: make(slots, maxRequests), conns: make(slots, maxUpstreams)}
+	p := &Proxy{network: n, requests: make(slots, maxRequests), conns: make(slots, maxUpstreams), waiting: make(slots, maxWaiting)}
+	p.askWait, p.commandTimeout = AskWait, commandTimeout
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.buffers.New = func() any { return new([copyBuffer]byte) }
 	if err := p.Update(g); err != nil {
@@ -93,9 +99,17 @@ func (p *Proxy) view() *view {
 	return v
 }
 
+// reload makes a new view, for a change that is not on disk.
+func (p *Proxy) reload() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	v := p.current.Load()
+	p.current.Store(v.parsedGrant.load(v))
+}
+
 // ServeProxy serves a connection that speaks the HTTP proxy protocol, and
-// closes it. refused, if not nil, gets the text of each refusal before the
-// client does. Its calls do not overlap, and end before ServeProxy returns.
+// closes it. refused, if not nil, gets the text of each refusal and notice before the
+// client is answered. Its calls do not overlap, and end before ServeProxy returns.
 func (p *Proxy) ServeProxy(conn net.Conn, refused func(string)) {
 	p.serve(conn, refused, func(s *session, conn net.Conn) { s.serveHTTP(conn, s.proxyRequest) })
 }
@@ -121,9 +135,21 @@ func (p *Proxy) ServeDirect(conn net.Conn, host string, port int, refused func(s
 func (p *Proxy) Ports(host string) []int {
 	host, err := policy.Normalize(host)
 	if err != nil {
-		return policy.List{}.Ports(host)
+		return []int{80, 443}
 	}
-	return p.view().allow.Ports(host)
+	return p.view().policy.Ports(host)
+}
+
+// PortAdvice explains why a program that has looked host up is refused on any port
+// that [Proxy.Ports] leaves out. It is empty if allowing the port would not help.
+func (p *Proxy) PortAdvice(host string) string {
+	host, err := policy.Normalize(host)
+	v := p.view()
+	if err != nil || v.policy.Connect(policy.Target{Host: host}).Verdict == policy.Denied {
+		return ""
+	}
+	return "a connection was refused after a look-up of " + host + ". If it was to that host, its port is not on the allowlist. " +
+		v.allowAdvice(host+":PORT")
 }
 
 // Close ends every connection and waits for them. It may be called twice.

@@ -34,7 +34,7 @@ func TestRefusalSaysHowToAllow(t *testing.T) {
 	} {
 		resp, body := r.raw(tt.open(), tt.request)
 		text := strings.TrimSpace(body)
-		if !strings.HasSuffix(text, "hutch egress allow "+tt.entry) {
+		if !strings.HasSuffix(text, "hutch egress allow -n first "+tt.entry) {
 			t.Errorf("%.40q: got %q", tt.request, text)
 		}
 		equal(t, "status line", resp.Status, "403 "+text)
@@ -152,7 +152,7 @@ func TestOtherProtocolsNeedTheirPort(t *testing.T) {
 			equal(t, "reply", string(must(io.ReadAll(c))), fmt.Sprintf("got %q", text))
 		}
 
-		for text, want := range map[string]string{"SSH-2.0-x\r\n": "hutch egress allow open.test:443", "\x16\x03\x01\x00\x01x": "open.test", "\r\n" + get("evil.test"): "open.test"} {
+		for text, want := range map[string]string{"SSH-2.0-x\r\n": "hutch egress allow -n first open.test:443", "\x16\x03\x01\x00\x01x": "open.test", "\r\n" + get("evil.test"): "open.test"} {
 			c = open("open.test", 443)
 			io.WriteString(c, text)
 			c.CloseWrite()
@@ -225,9 +225,9 @@ func TestAuditLog(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %s %s %s:%d %s %.50s %v: %s", e.Sandbox, e.Decision, e.Protocol, e.Host, e.Port, e.Method, e.Path, e.Secrets, e.Reason))
 	}
 	equal(t, "log", strings.Join(got, "\n"),
-		"first allow https api.test:443 GET /v1/hutch-acme-key-REDACTED/hutch-acme-key-REDACTE [ACME_KEY]: allowed by api.test\n"+
+		"first allow https api.test:443 GET /v1/sk-hutch-acme-key-REDACTED/sk-hutch-acme-key-R [ACME_KEY]: allowed by api.test\n"+
 			"first allow tls open.test:443   []: allowed by open.test\n"+
-			"first deny http hutch-acme-key-REDACTED.evil.test:80 GET /"+strings.Repeat("x", 49)+" []: it is not on the allowlist")
+			"first deny http sk-hutch-acme-key-REDACTED.evil.test:80 GET /"+strings.Repeat("x", 49)+" []: it is not on the allowlist")
 	lacks(t, string(must(os.ReadFile(audit.In(r.dir).Path()))), r.token, realKey, "private", strings.Repeat("x", maxField))
 }
 

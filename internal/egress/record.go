@@ -25,22 +25,21 @@ func requestEntry(t policy.Target, scheme string, r *http.Request) audit.Entry {
 func (s *session) report(e audit.Entry, r *refusal) *refusal {
 	e.Decision, e.Reason = r.decision, r.reason
 	s.view().record(e)
-	if s.refused != nil && s.ctx.Err() == nil {
-		s.reporting.Lock()
-		defer s.reporting.Unlock()
-		s.refused(r.text)
-	}
+	s.notify(r.text)
 	return r
 }
 
-// allowed logs that a request or a tunnel goes ahead, and by which rule.
-func (v *view) allowed(e audit.Entry) {
-	e.Decision, e.Reason = audit.Allow, "allowed when it connected"
-	if rule, ok := v.allow.Match(policy.Target{Host: e.Host, Port: e.Port}); ok && rule.Preset != "" {
-		e.Reason = "allowed by " + rule.Preset
-	} else if ok {
-		e.Reason = "allowed by " + rule.String()
+func (s *session) notify(text string) {
+	if s.refused != nil && s.ctx.Err() == nil {
+		s.reporting.Lock()
+		defer s.reporting.Unlock()
+		s.refused(text)
 	}
+}
+
+// allowed logs that a request or a tunnel goes ahead, for the entry's reason.
+func (v *view) allowed(e audit.Entry) {
+	e.Decision = audit.Allow
 	v.record(e)
 }
 

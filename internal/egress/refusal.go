@@ -24,6 +24,8 @@ type refusal struct {
 	decision string
 	reason   string // for the log
 	text     string // for the agent: one line of ASCII, with the next step
+
+	question *Question // not nil if a person may be asked to overrule it
 }
 
 func (r *refusal) Error() string { return r.text }
@@ -33,7 +35,7 @@ func newRefusal(status int, decision, lead, reason, remedy string) *refusal {
 	if remedy != "" {
 		text += " " + remedy
 	}
-	return &refusal{status, decision, reason, strings.Map(func(r rune) rune {
+	return &refusal{status: status, decision: decision, reason: reason, text: strings.Map(func(r rune) rune {
 		if r < ' ' || r > '~' {
 			return '?'
 		}
@@ -49,33 +51,20 @@ func failure(t policy.Target, reason, remedy string) *refusal {
 	return newRefusal(http.StatusBadGateway, audit.Error, "could not reach "+t.Entry(), reason, remedy)
 }
 
-func allowCommand(entry string) string {
-	if entry[0] == '[' {
-		entry = "'" + entry + "'" // a shell would take it for a pattern
-	}
-	return "To allow it, the user can run this on the host: hutch egress allow " + entry
-}
-
-// check returns the rule that allows a target, or a refusal.
-func (v *view) check(t policy.Target) (policy.Rule, error) {
-	rule, ok := v.allow.Match(t)
-	if !ok {
-		return rule, deny(t, "it is not on the allowlist", allowCommand(t.Entry()))
-	}
-	return rule, nil
-}
-
 func notPublic(t policy.Target, addr netip.Addr, kind string) *refusal {
 	addr = addr.WithZone("")
 	return deny(t, fmt.Sprintf("its address %s is not public (%s)", addr, kind),
 		fmt.Sprintf("To allow it, the user can add %s to egress.allow_private in hutch's configuration.", addr))
 }
 
-func notWeb(t policy.Target, hasSecret bool) *refusal {
-	if hasSecret {
+// notWeb refuses a protocol other than HTTP and TLS, on a connection that d allows.
+func (v *view) notWeb(t policy.Target, d policy.Decision) *refusal {
+	if d.Verdict == policy.Inspect {
+		return deny(t, d.Reason()+", so only HTTP and HTTPS may go there", "")
+	} else if v.intercepts(t) {
 		return deny(t, "only HTTP and HTTPS may go to a secret's host", "")
 	}
-	return deny(t, "a protocol other than HTTP and TLS needs its port on the allowlist", allowCommand(t.String()))
+	return deny(t, "a protocol other than HTTP and TLS needs its port on the allowlist", v.allowAdvice(t.String()))
 }
 
 // mismatch quotes the other name only if it is a host's.

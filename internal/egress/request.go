@@ -120,6 +120,17 @@ type upload struct {
 	mu       sync.Mutex
 	body     io.Reader
 	complete atomic.Bool
+
+	keep int                    // how many of the first bytes to remember
+	kept atomic.Pointer[[]byte] // apart from mu, which a read holds while it waits
+}
+
+// start returns the first bytes that have been read.
+func (u *upload) start() []byte {
+	if kept := u.kept.Load(); kept != nil {
+		return *kept
+	}
+	return nil
 }
 
 func (u *upload) Read(p []byte) (int, error) {
@@ -131,6 +142,9 @@ func (u *upload) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := u.body.Read(p)
+	if kept := u.start(); len(kept) < u.keep {
+		u.kept.Store(new(append(kept, p[:min(n, u.keep-len(kept))]...)))
+	}
 	if err == io.EOF {
 		u.complete.Store(true)
 	}

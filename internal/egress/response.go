@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/egress/policy"
 	"github.com/hutch-sandbox/hutch/internal/egress/scrub"
 )
 
@@ -191,6 +192,9 @@ func (x *exchange) webSocket(resp *http.Response) {
 	x.clean(resp.Header).Write(head)
 	conn.Write(append(head.Bytes(), "\r\n"...))
 
+	defer x.endWhen(func(v *view) bool {
+		return v.policy.Request(meanings(x.target, x.r)[0]).Verdict == policy.Denied
+	}, func() { up.Close(); conn.Close() })()
 	var sending sync.WaitGroup
 	sending.Go(func() {
 		x.copy(up, conn)

@@ -10,10 +10,13 @@
 //	ca.crt, ca.key              the CA
 //	sandboxes/ID/tokens.json    what a sandbox's stand-ins are derived from
 //	rules.json, rules/ID.json   saved rules, for all sandboxes and for one
+//	deny.json, deny/ID.json     saved deny rules, likewise
+//	pending/ID.json             a sandbox's requests that await a person
 //	audit.log, audit.log.1      see package audit
 package egress
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,6 +24,7 @@ import (
 	"net/textproto"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -30,13 +34,44 @@ import (
 // Rules are a sandbox's policy. They hold no key and may be stored.
 type Rules struct {
 	Allow        []string          `json:"allow,omitzero"`
+	Deny         []string          `json:"deny,omitzero"`
 	Ask          bool              `json:"ask,omitzero"`
 	Secrets      []Secret          `json:"secrets,omitzero"`
 	AllowPrivate []string          `json:"allow_private,omitzero"`
 	Hosts        map[string]string `json:"hosts,omitzero"`
 	UpstreamCA   string            `json:"upstream_ca,omitzero"` // a file's path
 	Lenient      bool              `json:"lenient,omitzero"`
-	Alone        bool              `json:"alone,omitzero"` // no saved rule or secret is added
+	Alone        bool              `json:"alone,omitzero"` // no saved allowlist entry or secret is added
+}
+
+// newerMarker is stored in the allowlist of rules that an older hutch would read only
+// in part, and so too widely. It takes the marker for a preset that does not exist,
+// and refuses the sandbox.
+const newerMarker = "@these-rules-need-a-newer-hutch"
+
+// plainRules is Rules without its methods.
+type plainRules Rules
+
+// MarshalJSON adds the marker if the rules need it.
+func (r Rules) MarshalJSON() ([]byte, error) {
+	if len(r.Deny) > 0 || r.RunsCommands() {
+		r.Allow = append([]string{newerMarker}, r.Allow...)
+	}
+	return json.Marshal(plainRules(r))
+}
+
+// UnmarshalJSON removes the marker.
+func (r *Rules) UnmarshalJSON(b []byte) error {
+	err := json.Unmarshal(b, (*plainRules)(r))
+	if len(r.Allow) > 0 && r.Allow[0] == newerMarker {
+		r.Allow = append([]string(nil), r.Allow[1:]...)
+	}
+	return err
+}
+
+// RunsCommands reports whether any key is from a command.
+func (r Rules) RunsCommands() bool {
+	return slices.ContainsFunc(r.Secrets, func(s Secret) bool { return len(s.Command) > 0 })
 }
 
 // A Secret names a key and says where it may be sent. For a built-in
@@ -45,6 +80,9 @@ type Secret struct {
 	Env     string   `json:"env"`
 	Hosts   []string `json:"hosts,omitzero"`
 	Headers []string `json:"headers,omitzero"`
+	// Command prints the key, which is then used for TTL.
+	Command []string      `json:"command,omitzero"`
+	TTL     time.Duration `json:"ttl,omitzero"`
 }
 
 // A Sandbox says whose tokens, saved rules and log entries are meant.
@@ -57,6 +95,9 @@ type Sandbox struct {
 func (r Rules) Check() error {
 	if _, err := policy.Parse(r.Allow...); err != nil {
 		return fmt.Errorf("egress.allow: %w", err)
+	}
+	if _, err := policy.Parse(r.Deny...); err != nil {
+		return fmt.Errorf("egress.deny: %w", err)
 	}
 	if _, err := policy.ParseExempt(r.AllowPrivate); err != nil {
 		return fmt.Errorf("egress.allow_private: %w", err)
@@ -100,6 +141,9 @@ func (s Secret) complete(providers []Provider) (key, error) {
 	}
 	if controls(s.Env) {
 		return key{}, fmt.Errorf("%s is one of the proxy's own variables; keep the key in another", s.Env)
+	}
+	if err := s.checkCommand(); err != nil {
+		return key{}, err
 	}
 	p, _ := findProvider(providers, s.Env)
 	k := key{Names: p.Variables(), Hosts: p.Hosts, Headers: p.Headers}

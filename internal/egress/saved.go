@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -20,6 +21,8 @@ import (
 type Saved struct {
 	Allow   []string `json:"allow,omitempty"`
 	Secrets []string `json:"secrets,omitempty"` // built-in providers' variables
+	// Deny is in a file of its own. Damage to the rest can then be borne, as it only allows less.
+	Deny []string `json:"-"`
 }
 
 type savedFile struct {
@@ -34,14 +37,57 @@ func savedPath(dir string, sandbox *Sandbox) string {
 	return filepath.Join(dir, "rules", sandbox.ID+".json")
 }
 
+type deniedFile struct {
+	Version int      `json:"version"`
+	Deny    []string `json:"deny"`
+}
+
+func deniedPath(dir string, sandbox *Sandbox) string {
+	if sandbox == nil {
+		return filepath.Join(dir, "deny.json")
+	}
+	return filepath.Join(dir, "deny", sandbox.ID+".json")
+}
+
 // LoadSaved returns the saved rules.
 func LoadSaved(dir string, sandbox *Sandbox) (Saved, error) {
+	saved, err := loadAllowed(dir, sandbox)
+	if err == nil {
+		saved.Deny, err = loadDenied(dir, sandbox)
+	}
+	return saved, err
+}
+
+func loadDenied(dir string, sandbox *Sandbox) ([]string, error) {
+	var f deniedFile
+	path := deniedPath(dir, sandbox)
+	err := readJSON(path, fileVersion, &f)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err == nil {
+		f.Deny, err = canonical(f.Deny)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the saved deny rules in %s (%w); mend or delete the file", path, err)
+	}
+	return f.Deny, nil
+}
+
+// savedDenials returns the saved deny rules that apply to the sandbox, even one that is Alone.
+func (d *grantData) savedDenials() ([]string, error) {
+	all, errAll := loadDenied(d.Dir, nil)
+	own, errOwn := loadDenied(d.Dir, &d.Sandbox)
+	return append(all, own...), cmp.Or(errAll, errOwn)
+}
+
+// loadAllowed returns the saved rules other than Deny.
+func loadAllowed(dir string, sandbox *Sandbox) (Saved, error) {
 	if sandbox != nil && sandbox.check() != nil {
 		return Saved{}, sandbox.check()
 	}
 	var f savedFile
 	path := savedPath(dir, sandbox)
-	err := readJSON(path, &f)
+	err := readJSON(path, denyingVersion, &f)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Saved{}, nil
 	} else if err == nil {
@@ -53,14 +99,14 @@ func LoadSaved(dir string, sandbox *Sandbox) (Saved, error) {
 	return f.Saved, nil
 }
 
-// saved returns the saved rules that apply to the sandbox. With an error, it
+// saved returns the saved rules that apply to the sandbox, other than Deny. With an error, it
 // returns those that could be read.
 func (d *grantData) saved() (Saved, error) {
 	if d.Alone {
 		return Saved{}, nil
 	}
-	all, errAll := LoadSaved(d.Dir, nil)
-	own, errOwn := LoadSaved(d.Dir, &d.Sandbox)
+	all, errAll := loadAllowed(d.Dir, nil)
+	own, errOwn := loadAllowed(d.Dir, &d.Sandbox)
 	all.Allow = append(all.Allow, own.Allow...)
 	all.Secrets, _ = union(all.Secrets, own.Secrets)
 	return all, cmp.Or(errAll, errOwn)
@@ -73,7 +119,31 @@ func Allow(dir string, sandbox *Sandbox, entries ...string) (added []string, err
 		return nil, err
 	}
 	err = editSaved(dir, sandbox, func(s *Saved) { s.Allow, added = union(s.Allow, entries) })
-	return added, err
+	if err != nil {
+		return nil, err
+	}
+	return added, dropAnswered(dir, sandbox, entries)
+}
+
+// Deny is like [Allow] for deny rules.
+func Deny(dir string, sandbox *Sandbox, entries ...string) (added []string, err error) {
+	if entries, err = canonical(entries); err != nil {
+		return nil, err
+	}
+	err = editSaved(dir, sandbox, func(s *Saved) { s.Deny, added = union(s.Deny, entries) })
+	if err != nil {
+		return nil, err
+	}
+	return added, dropAnswered(dir, sandbox, entries)
+}
+
+// Undeny is like [Disallow] for deny rules.
+func Undeny(dir string, sandbox *Sandbox, entries ...string) (removed []string, err error) {
+	if entries, err = canonical(entries); err != nil {
+		return nil, err
+	}
+	err = editSaved(dir, sandbox, func(s *Saved) { s.Deny, removed = without(s.Deny, entries) })
+	return removed, err
 }
 
 // Disallow removes saved allowlist entries, and returns those that were there.
@@ -111,7 +181,17 @@ func editSaved(dir string, sandbox *Sandbox, edit func(*Saved)) error {
 			return err
 		}
 		edit(&saved)
-		return writeJSON(savedPath(dir, sandbox), savedFile{fileVersion, saved})
+		// In this order, deny rules are never on disk without the version that tells of them.
+		if len(saved.Deny) == 0 {
+			if err := os.RemoveAll(deniedPath(dir, sandbox)); err != nil {
+				return err
+			}
+			return writeJSON(savedPath(dir, sandbox), savedFile{fileVersion, saved})
+		}
+		if err := writeJSON(savedPath(dir, sandbox), savedFile{denyingVersion, saved}); err != nil {
+			return err
+		}
+		return writeJSON(deniedPath(dir, sandbox), deniedFile{fileVersion, saved.Deny})
 	})
 }
 

@@ -13,7 +13,12 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
-const fileVersion = 1
+const (
+	fileVersion = 1
+	// denyingVersion is that of a file of saved rules that has deny rules beside it.
+	// An older hutch would miss those, and the version makes it refuse the file.
+	denyingVersion = 2
+)
 
 var errNewer = errors.New("a newer hutch wrote it; upgrade this one")
 
@@ -38,17 +43,17 @@ func locked(dir string, change func() error) error {
 	return change()
 }
 
-// readJSON reads a versioned file into v. Its errors quote none of the file.
-func readJSON(path string, v any) error {
+// readJSON reads a file of a version up to newest into v. Its errors quote none of the file.
+func readJSON(path string, newest int, v any) error {
 	b, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
 	var head struct{ Version int }
-	if json.Unmarshal(b, &head) == nil && head.Version > fileVersion {
+	if json.Unmarshal(b, &head) == nil && head.Version > newest {
 		return errNewer
 	}
-	if head.Version != fileVersion || json.Unmarshal(b, v) != nil {
+	if head.Version < fileVersion || json.Unmarshal(b, v) != nil {
 		return errors.New("it is not the JSON that hutch wrote")
 	}
 	return nil

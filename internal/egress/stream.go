@@ -24,42 +24,43 @@ const (
 
 // connect serves a CONNECT request, which has been read from conn.
 func (s *session) connect(conn net.Conn, t policy.Target) {
-	v := s.view()
-	rule, err := v.check(t)
+	v, d, refused := s.decideConnection(t)
 	var up net.Conn
 	// Dialling first lets a failure be the answer to the CONNECT. HTTP requests
 	// are checked one by one, and make their own connections.
-	if err == nil && !v.intercepts(t) && t.Port != 80 {
-		up, err = v.route.dial(s.ctx, "https", t)
+	if refused == nil && v.tunnels(t, d) && t.Port != 80 {
+		var err error
+		if up, err = v.route.dial(s.ctx, "https", t); err != nil {
+			refused = explain(t, err)
+		}
 	}
-	if err != nil {
-		s.report(entryFor(t, "tcp"), explain(t, err)).writeTo(conn, http.MethodConnect)
+	if refused != nil {
+		s.report(entryFor(t, "tcp"), refused).writeTo(conn, http.MethodConnect)
 		return
 	}
 	io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n")
-	s.stream(s.startSniffing(conn), v, t, rule, up)
+	s.stream(s.startSniffing(conn), v, t, d, up)
 }
 
 // direct serves a connection as if its CONNECT had been answered.
 func (s *session) direct(conn net.Conn, t policy.Target) {
-	v := s.view()
-	if rule, err := v.check(t); err != nil {
-		s.refuseStream(s.startSniffing(conn), entryFor(t, "tcp"), explain(t, err))
+	if v, d, refused := s.decideConnection(t); refused != nil {
+		s.refuseStream(s.startSniffing(conn), entryFor(t, "tcp"), refused)
 	} else {
-		s.stream(s.startSniffing(conn), v, t, rule, nil)
+		s.stream(s.startSniffing(conn), v, t, d, nil)
 	}
 }
 
-// stream serves a connection to an allowed target according to what the client
+// stream serves a connection that d lets go on, according to what the client
 // speaks. up is the upstream connection, if one has been made.
-func (s *session) stream(o *sniffedConn, v *view, t policy.Target, rule policy.Rule, up net.Conn) {
+func (s *session) stream(o *sniffedConn, v *view, t policy.Target, d policy.Decision, up net.Conn) {
 	hangUp := func() {
 		if up != nil {
 			up.Close()
 		}
 	}
 	defer hangUp()
-	anyProtocol := rule.Port != 0 && !v.intercepts(t)
+	anyProtocol := d.Rule.Port != 0 && v.tunnels(t, d)
 	var dialErr error
 	if anyProtocol && up == nil && !o.within(headStart) {
 		up, dialErr = v.route.dial(s.ctx, "https", t)
@@ -78,7 +79,7 @@ func (s *session) stream(o *sniffedConn, v *view, t policy.Target, rule policy.R
 		select {
 		case <-o.ready:
 		case <-greeting.ready: // neither TLS nor HTTP
-			s.tunnel(o, up, entryFor(t, "tcp"))
+			s.tunnel(o, up, entryFor(t, "tcp"), d)
 			return
 		}
 	}
@@ -86,7 +87,8 @@ func (s *session) stream(o *sniffedConn, v *view, t policy.Target, rule policy.R
 
 	// The client may have waited, and the rules changed meanwhile.
 	v = s.view()
-	rule, err := v.check(t)
+	d, refused := v.checkConnection(t)
+	var err error
 	entry := entryFor(t, "tcp")
 	switch {
 	case o.protocol == silent && !anyProtocol:
@@ -95,16 +97,19 @@ func (s *session) stream(o *sniffedConn, v *view, t policy.Target, rule policy.R
 		hangUp()
 		s.serveHTTP(o, s.pinnedRequest("http", t))
 		return
-	case err != nil:
+	case refused != nil:
+		err = refused
 	case o.protocol != overTLS:
-		if rule.Port == 0 || v.intercepts(t) {
-			err = notWeb(t, v.intercepts(t))
+		if d.Rule.Port == 0 || !v.tunnels(t, d) {
+			err = v.notWeb(t, d)
 		} else if o.protocol == brokenTLS {
 			err = deny(t, "its TLS hello cannot be read", "")
 		}
 	case o.sni != "" && !sameHost(o.sni, t.Host):
 		entry.Protocol, err = "tls", mismatch(t, "TLS server name", o.sni)
-	case v.intercepts(t):
+	case d.Verdict == policy.Inspect && v.ca == nil:
+		err = deny(t, d.Reason()+", which hutch cannot see without its CA", "The user can run hutch egress rotate --ca on the host.")
+	case !v.tunnels(t, d):
 		hangUp()
 		s.intercept(o, v, t)
 		return
@@ -122,7 +127,7 @@ func (s *session) stream(o *sniffedConn, v *view, t policy.Target, rule policy.R
 		s.refuseStream(o, entry, explain(t, err))
 		return
 	}
-	s.tunnel(o, up, entry)
+	s.tunnel(o, up, entry, d)
 }
 
 func sameHost(name, host string) bool {
@@ -130,8 +135,12 @@ func sameHost(name, host string) bool {
 	return err == nil && name == host
 }
 
-func (s *session) tunnel(guest, up net.Conn, entry audit.Entry) {
+// tunnel carries what hutch cannot look into, so any deny rule for its target ends it.
+func (s *session) tunnel(guest, up net.Conn, entry audit.Entry, d policy.Decision) {
+	t := policy.Target{Host: entry.Host, Port: entry.Port}
+	entry.Reason = d.Reason()
 	s.view().allowed(entry)
+	defer s.endWhen(func(v *view) bool { return v.policy.Restricts(t) }, func() { up.Close(); guest.Close() })()
 	s.relay(guest, up)
 }
 

@@ -80,13 +80,13 @@ func TestRunningProxyFollowsChanges(t *testing.T) {
 func TestUpdateKeepsConnections(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
-		fmt.Fprint(w, req.Header.Get("X-Api-Key") == "the-next-key", " ", realKey)
+		fmt.Fprint(w, req.Header.Get("X-Api-Key") == "sk-the-next-key", " ", realKey)
 	})
 	conn, token := tls.Client(r.connect("api.test", 443), r.trust("api.test")), r.token
 	request := "GET / HTTP/1.1\r\nHost: api.test\r\nX-Api-Key: " + token + "\r\n\r\n"
 	_, body := r.raw(conn, request)
 	equal(t, "before", body, "false "+token)
-	r.env["ACME_KEY"] = "the-next-key"
+	r.env["ACME_KEY"] = "sk-the-next-key"
 	r.update()
 	_, body = r.raw(conn, request)
 	equal(t, "after, with the old key still hidden", body, "true "+token)

@@ -21,7 +21,9 @@ const maxRetired = 16
 type parsedGrant struct {
 	grant *Grant
 	*grantData
+	proxy   *Proxy
 	listed  policy.List
+	denied  policy.List
 	keys    []boundKey
 	retired []key
 	route   *route
@@ -32,8 +34,9 @@ type parsedGrant struct {
 // stand-in. Without a stand-in it is never sent.
 type boundKey struct {
 	key
-	hosts policy.List
-	token string
+	rules policy.List
+	hosts *policy.Policy // of those rules
+	token string         // without any prefix
 }
 
 // A view is a grant together with the state directory's files at one moment.
@@ -41,24 +44,29 @@ type boundKey struct {
 type view struct {
 	*parsedGrant
 	stamps  []stamp
-	allow   policy.List
+	policy  *policy.Policy
 	secrets []boundKey
 	ca      *authority // nil if there is none to use
 	scrub   *scrub.Set
+	// denyFault is why the saved deny rules cannot be read. Nothing is allowed until they can.
+	denyFault error
 }
 
 func (p *Proxy) compile(g *Grant, old *view) (*parsedGrant, error) {
-	t := &parsedGrant{grant: g, grantData: g.get(), log: audit.In(g.get().Dir)}
+	t := &parsedGrant{proxy: p, grant: g, grantData: g.get(), log: audit.In(g.get().Dir)}
 	var err error
 	if t.listed, err = policy.Parse(t.Allow...); err != nil {
 		return nil, err
 	}
+	if t.denied, err = policy.Parse(t.Deny...); err != nil {
+		return nil, err
+	}
 	for _, k := range t.Keys {
 		hosts, err := policy.Parse(k.Hosts...)
-		if err != nil || len(k.Names) == 0 || len(k.Values) == 0 {
+		if err != nil || len(k.Names) == 0 || len(k.Values) == 0 && k.Command == nil {
 			return nil, errors.New("the egress grant has an incomplete secret")
 		}
-		t.keys = append(t.keys, boundKey{key: k, hosts: hosts})
+		t.keys = append(t.keys, boundKey{key: k, rules: hosts, hosts: policy.New(hosts, nil)})
 	}
 	if old != nil {
 		for _, k := range slices.Concat(old.Keys, old.retired) {
@@ -82,11 +90,14 @@ func (p *Proxy) compile(g *Grant, old *view) (*parsedGrant, error) {
 func (t *parsedGrant) load(old *view) *view {
 	v := &view{parsedGrant: t}
 	tokens := tokensPath(t.Dir, t.Sandbox.ID)
-	for _, path := range []string{savedPath(t.Dir, nil), savedPath(t.Dir, &t.Sandbox), tokens, CAPath(t.Dir)} {
+	for _, path := range []string{
+		savedPath(t.Dir, nil), savedPath(t.Dir, &t.Sandbox), deniedPath(t.Dir, nil), deniedPath(t.Dir, &t.Sandbox), tokens, CAPath(t.Dir),
+	} {
 		v.stamps = append(v.stamps, stampOf(path))
 	}
 
-	seed, _ := readSeed(tokens)
+	file, _ := readTokens(tokens)
+	seed := file.Seed
 	if t.Shared != "" {
 		seed = t.Seed
 		v.ca, _ = t.Shared.authority()
@@ -98,7 +109,7 @@ func (t *parsedGrant) load(old *view) *view {
 	}
 	saved, _ := t.saved()
 	more, _ := policy.Parse(saved.Allow...)
-	v.allow = slices.Concat(t.listed, more)
+	allow := slices.Concat(t.listed, more)
 
 	for _, k := range t.keys {
 		if k.Saved && !slices.Contains(saved.Secrets, k.Names[0]) {
@@ -108,13 +119,19 @@ func (t *parsedGrant) load(old *view) *view {
 			k.token = standIn(seed, k.Names[0])
 		}
 		v.secrets = append(v.secrets, k)
-		v.allow = append(v.allow, k.hosts...)
+		allow = append(allow, k.rules...)
 	}
+	denied, err := t.savedDenials()
+	more, _ = policy.Parse(denied...)
+	v.policy, v.denyFault = policy.New(allow, slices.Concat(t.denied, more)), err
 
 	var pairs []scrub.Pair
-	for _, k := range slices.Concat(t.Keys, t.retired) {
+	for _, k := range slices.Concat(t.Keys, t.retired, t.proxy.commandKeys()) {
+		if i := slices.IndexFunc(t.Keys, func(now key) bool { return now.Names[0] == k.Names[0] }); i >= 0 {
+			k.Prefix = t.Keys[i].Prefix // as in the stand-in that the sandbox has now
+		}
 		for _, value := range k.Values {
-			pairs = append(pairs, scrub.Forms(value, standIn(seed, k.Names[0]))...)
+			pairs = append(pairs, scrub.Forms(value, k.Prefix+standIn(seed, k.Names[0]))...)
 		}
 	}
 	v.scrub = scrub.New(pairs...)
@@ -126,12 +143,14 @@ func (v *view) fresh() bool {
 	return !slices.ContainsFunc(v.stamps, stamp.changed)
 }
 
-// intercepts reports whether TLS to a target ends at the proxy.
+// intercepts reports whether TLS to a target ends at the proxy for a secret's sake.
 func (v *view) intercepts(t policy.Target) bool {
-	return v.ca != nil && slices.ContainsFunc(v.secrets, func(k boundKey) bool {
-		_, ok := k.hosts.Match(t)
-		return ok
-	})
+	return v.ca != nil && slices.ContainsFunc(v.secrets, func(k boundKey) bool { return k.hosts.Connect(t).Verdict != policy.Unlisted })
+}
+
+// tunnels reports whether a connection, on which d is the decision, may pass unread.
+func (v *view) tunnels(t policy.Target, d policy.Decision) bool {
+	return d.Verdict == policy.Allowed && !v.intercepts(t)
 }
 
 // knowsKey reports whether a host is sent a key on any port, and so could

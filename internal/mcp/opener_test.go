@@ -140,7 +140,7 @@ func TestJobsBringNotices(t *testing.T) {
 	cfg.Name, cfg.Network = "noticed", hutch.NetworkProxy
 	c := connect(t, Options{Config: cfg})
 	job := c.ok("run", args{"command": "read; curl -s https://refused.test/; echo over; exec sleep 999", "background": true, "timeout": 0}, runningJob)
-	c.ok("job_input", args{"job": job, "input": "\n", "until": "over", "timeout": 50}, `hutch egress allow refused.test`)
+	c.ok("job_input", args{"job": job, "input": "\n", "until": "over", "timeout": 50}, `hutch egress allow -n noticed refused.test`)
 	if err := hutch.Stop(t.Context(), cfg); err != nil {
 		t.Fatal(err)
 	}

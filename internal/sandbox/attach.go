@@ -97,6 +97,9 @@ func (m *Manager) grant(r *Record) (*egress.Grant, []string, error) {
 	if !r.Proxied() {
 		return nil, nil, nil
 	}
+	if err := m.checkKeyCommands(r); err != nil {
+		return nil, nil, err
+	}
 	env, err := hostenv.Load(m.config.EnvFile)
 	if err != nil {
 		return nil, nil, err

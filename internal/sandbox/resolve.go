@@ -166,7 +166,7 @@ func (e Egress) rules(ownOnly bool) (*egress.Rules, error) {
 	}
 	r := &egress.Rules{
 		Allow: e.Allow, Secrets: append([]egress.Secret(nil), e.Secrets...), AllowPrivate: e.AllowPrivate, Hosts: e.Hosts,
-		Lenient: e.Enforce != nil && !*e.Enforce, Alone: ownOnly, Ask: e.Ask,
+		Lenient: e.Enforce != nil && !*e.Enforce, Alone: ownOnly, Deny: e.Deny, Ask: e.Ask,
 	}
 	if e.UpstreamCA != "" {
 		var err error

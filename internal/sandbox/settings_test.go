@@ -215,7 +215,7 @@ func TestConfigFromKeepsEveryField(t *testing.T) {
 	})
 	c.Progress(sandbox.Progress{Message: "pulling", Total: 2})
 	got := fmt.Sprintln(c.Settings.Network, c.Settings.Volumes != nil, c.Settings.ExtraArgs != nil, c.Defaults.PersistDir, c.Egress.Secrets, heard)
-	if want := "proxy true false /d [{KEY [example.com] []}] {pulling 0 2}\n"; got != want {
+	if want := "proxy true false /d [{KEY [example.com] [] [] 0s}] {pulling 0 2}\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -197,7 +197,7 @@ func onEngines(t *testing.T, names string, test func(*testing.T, testenv.Engine)
 func token(t *testing.T, box *hutch.Sandbox) string {
 	t.Helper()
 	token := testbox.Output(t, box, `echo "$ACME_KEY"`)
-	if !strings.HasPrefix(token, "hutch-acme-key-") {
+	if !strings.HasPrefix(token, "sk-hutch-acme-key-") {
 		t.Fatalf("the stand-in is %q", token)
 	}
 	return token

@@ -1,4 +1,4 @@
-// Package policy decides which hosts and addresses a sandbox may reach. It is
+// Package policy decides which hosts, requests and addresses a sandbox may reach. It is
 // pure: it resolves nothing and reads no file.
 package policy
 

@@ -12,6 +12,8 @@ func TestCanonical(t *testing.T) {
 		" Example.COM. ": "example.com", "*.Bücher.example:8443": "*.xn--bcher-kva.example:8443", "ｅxample。com": "example.com",
 		"my_host": "my_host", "[2001:DB8:0::1]:22": "[2001:db8::1]:22", "[::1]": "::1", "2001:db8::1": "2001:db8::1",
 		"192.0.2.1:080": "192.0.2.1:80", "@NPM": "@npm", "*": "*", "*:22": "*:22", "1password.com": "1password.com",
+		"HEAD  GET GET A.test:8443/Docs/**/": "GET HEAD a.test:8443/Docs/**", "a.test/@scope/*": "a.test/@scope/*",
+		"GET a.test/": "GET a.test/", "POST *": "POST *", "@NPM:Read": "@npm:read", "[::1]/a": "::1/a",
 	} {
 		if got, err := Canonical(entry); got != want {
 			t.Errorf("%q: got %q, %v, want %q", entry, got, err, want)
@@ -20,6 +22,8 @@ func TestCanonical(t *testing.T) {
 	for _, entry := range []string{
 		"", ".", ".a", "a..b", "a..", "a b", "a,b", "-a", "a:0", "a:65536", "a:+1", "a:", ":80", "a*.b", "*a.b", "a.*", "*.*.a", "*.",
 		"*.2.3.4", "*.1.2.3.4", "127.1", "0x7f000001", "0177.0.0.1", "[1.2.3.4]", "fe80::1%eth0", "[::1", "http://a", "10.0.0.0/8", "@", "@x",
+		"GET", "get a", "GTE a", "CONNECT a", "GET @npm", "a/", "a//b", "a/b//c", "a/../b", "a/b?c", "a/b**", "a/%2A", "a/%zz", "/a",
+		"me:secret@a/b", "GET https://a/b", "::/0", "@npm:write",
 		"a\x00", "a\xff", strings.Repeat("a", 64), strings.Repeat("a.", 128),
 	} {
 		if got, err := Canonical(entry); err == nil {
@@ -39,8 +43,8 @@ func TestMatch(t *testing.T) {
 		"pypi.org": "pypi.org", "[2001:db8:0:0::1]:80": "2001:db8::1",
 	} {
 		target, err := ParseTarget(authority, 443)
-		if rule, ok := list.Match(target); err != nil || rule.String() != want || ok != (want != "") {
-			t.Errorf("%s: got %q, %v, want %q", authority, rule, err, want)
+		if d := New(list, nil).Connect(target); err != nil || d.Rule.String() != want || (d.Verdict == Allowed) != (want != "") {
+			t.Errorf("%s: got %q, %v, want %q", authority, d.Rule, err, want)
 		}
 	}
 }
@@ -87,7 +91,7 @@ func TestForbids(t *testing.T) {
 
 // The entry that a refusal suggests must allow the target and be safe to paste.
 func FuzzTarget(f *testing.F) {
-	for _, seed := range []string{"a.test", "A.test.:8443", "[::1]:22", "::ffff:1.2.3.4", "bücher.test", "1.2.3.4", "*.a", "@npm"} {
+	for _, seed := range []string{"a.test", "A.test.:8443", "[::1]:22", "::ffff:1.2.3.4", "bücher.test", "1.2.3.4", "*.a", "@npm", "GET HEAD a.test/b/**"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -101,7 +105,7 @@ func FuzzTarget(f *testing.F) {
 			return
 		}
 		list, err := Parse(target.Entry())
-		if _, ok := list.Match(target); !ok || strings.Trim(target.Entry(), "abcdefghijklmnopqrstuvwxyz0123456789-_.:[]") != "" {
+		if New(list, nil).Connect(target).Verdict != Allowed || strings.Trim(target.Entry(), "abcdefghijklmnopqrstuvwxyz0123456789-_.:[]") != "" {
 			t.Fatalf("%q gives the entry %q: %v", text, target.Entry(), err)
 		}
 	})

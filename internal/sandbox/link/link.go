@@ -224,7 +224,7 @@ func (l *Link) serve(s *wire.Stream) {
 	case wire.OpDirect:
 		proxy.ServeDirect(s.Pipe(), req.Host, req.Port, refused)
 	case wire.OpPorts:
-		s.SendMessage(wire.Reply{Ports: proxy.Ports(req.Host)})
+		s.SendMessage(wire.Reply{Ports: proxy.Ports(req.Host), Notices: []string{proxy.PortAdvice(req.Host)}})
 	default:
 		s.Fail(fmt.Errorf("%q: %w", req.Op, errors.ErrUnsupported))
 	}

@@ -63,16 +63,17 @@ func secretHosts(s hutch.Secret) []string {
 
 func onePortEach(r policy.Rule) []policy.Rule {
 	if r.Port == 0 {
-		return []policy.Rule{{Host: r.Host, Port: 80}, {Host: r.Host, Port: 443}}
+		plain, secure := r, r
+		plain.Port, secure.Port = 80, 443
+		return []policy.Rule{plain, secure}
 	}
 	return []policy.Rule{r}
 }
 
-// within returns the parts of a rule that list allows in full. A wildcard in the
-// rule is matched as if it were a name, which only a wildcard as wide covers.
+// within returns the parts of a rule that list allows in full.
 func within(r policy.Rule, list policy.List) (entries []string) {
 	for _, part := range onePortEach(r) {
-		if _, ok := list.Match(policy.Target{Host: part.Host, Port: part.Port}); ok {
+		if list.Includes(part) {
 			entries = append(entries, part.String())
 		}
 	}

@@ -15,8 +15,7 @@ func reaches(t *testing.T, entries []string, target policy.Target) bool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, ok := list.Match(target)
-	return ok
+	return policy.New(list, nil).Connect(target).Verdict == policy.Allowed
 }
 
 // TestNarrowingNeverWidens tries every choice of an allowed host, a secret's host
