@@ -36,8 +36,10 @@ type Config struct {
 
 	// Image is pulled if the engine lacks it. The default is python:3.13.
 	Image string
-	// Workdir is where a session starts. The default is /workspace, and "~"
-	// is the user's home.
+	// Layout is LayoutHutch by default.
+	Layout Layout
+	// Workdir is where a session starts. The default is /workspace, or with
+	// LayoutImage the image's WORKDIR. "~" is the user's home.
 	Workdir string
 	// Timeout applies to each command that has none of its own. The default
 	// is three minutes. Like ForwardEnv and PassthroughEnv, it belongs to the
@@ -103,6 +105,8 @@ type Config struct {
 	// environment lacks. The default is .env in hutch's config directory.
 	EnvFile string
 
+	// Privileges is PrivilegesMinimal by default.
+	Privileges Privileges
 	// HostUser runs commands under the caller's uid and gid.
 	HostUser *bool
 	// SnapCompat drops no-new-privileges, which Docker's snap cannot run with.
@@ -159,6 +163,30 @@ type Defaults struct {
 	CredentialFiles []string
 	ReadOnlyDirs    []string
 }
+
+// Layout says where a sandbox's files are.
+type Layout string
+
+const (
+	// LayoutHutch has mounts at /root and /workspace, which can be persistent,
+	// and in memory at /tmp, /var/tmp and /run. They start with the image's files.
+	LayoutHutch Layout = "hutch"
+	// LayoutImage mounts none of those, and starts in the image's WORKDIR, as
+	// docker run does. Every file goes with the container, whatever Persist says.
+	LayoutImage Layout = "image"
+)
+
+// Privileges is how much root can do in a sandbox.
+type Privileges string
+
+const (
+	// PrivilegesMinimal is the five capabilities that package managers need,
+	// and no program can gain more.
+	PrivilegesMinimal Privileges = "minimal"
+	// PrivilegesDocker is Docker's default capabilities, and setuid programs
+	// work. sudo, ping and sshd need it.
+	PrivilegesDocker Privileges = "docker"
+)
 
 // Network is how much of the world a sandbox can reach.
 type Network string

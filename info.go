@@ -47,6 +47,8 @@ type Details struct {
 	Workdir      string        `json:"workdir"`
 	HostDirMount string        `json:"host_dir_mount"`
 	IdleTimeout  time.Duration `json:"idle_timeout_ns"`
+	Layout       Layout        `json:"layout"`
+	Privileges   Privileges    `json:"privileges"`
 	HostUser     bool          `json:"host_user"`
 	SnapCompat   bool          `json:"snap_compat"`
 	// Env has the names of the sandbox's own variables.
@@ -93,6 +95,7 @@ func fullInfo(e sandbox.Entry, err error) (Info, error) {
 	d := &Details{
 		CPUs: e.Limits.CPUs, Memory: e.Limits.Memory, Disk: e.Disk, PIDs: e.Limits.PIDs, ShmSize: e.ShmSize, Runtime: e.Runtime,
 		User: cmp.Or(r.User, "root"), Workdir: r.Workdir(), HostDirMount: r.HostDirMount, IdleTimeout: max(r.Settings.IdleTimeout, 0),
+		Layout: cmp.Or(Layout(r.Settings.Layout), LayoutHutch), Privileges: cmp.Or(Privileges(r.Settings.Privileges), PrivilegesMinimal),
 		HostUser: on(r.Settings.HostUser), SnapCompat: on(r.Settings.SnapCompat),
 		Env: append([]string{}, slices.Sorted(maps.Keys(r.Env()))...), Allow: append([]string{}, r.Rules.Allow...), Secrets: []string{},
 	}

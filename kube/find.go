@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -44,7 +45,10 @@ func first(statuses []containerStatus) (s containerStatus) {
 }
 
 func (p *pod) sandbox() containerStatus { return first(p.Status.ContainerStatuses) }
-func (p *pod) probe() containerStatus   { return first(p.Status.InitContainerStatuses) }
+
+func (p *pod) statuses() []containerStatus {
+	return slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses)
+}
 
 // state is that of the pod's container. p may be nil.
 func (p *pod) state() engine.State {

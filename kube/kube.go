@@ -40,8 +40,8 @@ const noHostFiles = "where a pod cannot see this machine's files; leave it out, 
 var traits = engine.Traits{
 	Name: "Kubernetes", NoHostPaths: true, SharedNames: true, StopLosesLayer: true, StreamsDrop: true,
 	Settings: []string{
-		"image", "workdir", "idle_timeout", "cpus", "memory", "disk", "shm_size", "network", "persist", "volumes", "env", "runtime",
-		"project", "history",
+		"image", "layout", "workdir", "idle_timeout", "cpus", "memory", "disk", "shm_size", "network", "persist", "volumes", "env",
+		"privileges", "runtime", "project", "history",
 	},
 	Refusals: map[string]string{
 		"mount_cwd":        noHostFiles,

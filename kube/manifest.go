@@ -11,9 +11,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
-// The names of a pod's two containers.
+// The names of a pod's containers.
 const (
 	probeContainer   = "image"
+	seedContainer    = "seed"
 	sandboxContainer = "sandbox"
 )
 
@@ -56,9 +57,13 @@ func (s shape) manifest(id string, labels map[string]string) object {
 	probe["terminationMessagePolicy"] = "FallbackToLogsOnError"
 	sandbox := s.container(sandboxContainer, s.waitScript(), s.CapAdd)
 	sandbox["env"], sandbox["volumeMounts"], sandbox["workingDir"] = env, mounts, "/"
-	maps.Copy(sandbox["securityContext"].(object), object{"runAsUser": 0, "runAsGroup": 0})
+	maps.Copy(sandbox["securityContext"].(object), object{"runAsUser": 0, "runAsGroup": 0, "allowPrivilegeEscalation": s.Setuid})
+	first := []object{probe}
+	if s.Seed {
+		first = append(first, s.seeder(mounts))
+	}
 	spec := object{
-		"initContainers": []object{probe}, "containers": []object{sandbox}, "volumes": volumes,
+		"initContainers": first, "containers": []object{sandbox}, "volumes": volumes,
 		"restartPolicy": "Never", "terminationGracePeriodSeconds": 10, "hostname": labels[labelID],
 		"automountServiceAccountToken": false, "enableServiceLinks": false,
 		"securityContext":  object{"seccompProfile": object{"type": "RuntimeDefault"}, "sysctls": sysctls},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,7 +28,10 @@ type shape struct {
 	Mounts    []mount           `json:"mounts"`
 	CapAdd    []string          `json:"cap_add"`
 	Sysctls   map[string]string `json:"sysctls,omitzero"`
-	Runtime   string            `json:"runtime,omitzero"`
+	// Setuid lets programs gain privileges, and Seed gives Own the files that it covers in the image.
+	Setuid  bool   `json:"setuid,omitzero"`
+	Seed    bool   `json:"seed,omitzero"`
+	Runtime string `json:"runtime,omitzero"`
 
 	// Closed puts the pod under the deny-all policy. Unchecked skips the check
 	// that the cluster enforces it.
@@ -59,7 +63,7 @@ func (c *cluster) shapeOf(spec engine.Spec) (shape, error) {
 	s := shape{
 		Image: spec.Image, Command: append(spec.Entrypoint, spec.Cmd...), Throwaway: spec.AutoRemove,
 		CPUs: spec.Limits.CPUs, Memory: spec.Limits.Memory, Disk: spec.Disk, ShmSize: spec.ShmSize,
-		CapAdd: spec.CapAdd, Sysctls: spec.Sysctls, Runtime: spec.Runtime,
+		CapAdd: spec.CapAdd, Sysctls: spec.Sysctls, Runtime: spec.Runtime, Setuid: !slices.Contains(spec.SecurityOpt, "no-new-privileges"),
 		Closed: spec.Network == "none", Unchecked: spec.Network == "none" && c.settings.AcceptUnenforcedNetwork,
 		PullSecrets: c.settings.PullSecrets, NodeSelector: c.settings.NodeSelector, Tolerations: c.settings.Tolerations,
 	}
@@ -70,14 +74,10 @@ func (c *cluster) shapeOf(spec engine.Spec) (shape, error) {
 		}
 		m.Claim, m.Dir = claimOf(from.Source)
 		if m.Dir != "" {
-			s.Own = m.Claim
+			s.Own, s.Seed = m.Claim, true
 		}
-		// Only hutch's own mounts have options. Those that users fill go on disk,
-		// because a pod that runs out of memory may be killed whole.
 		if m.Target == wire.RunDir {
 			m.Size = runDirSize
-		} else if m.Kind == engine.Tmpfs && len(from.Options) > 0 {
-			m.Kind = engine.Volume
 		}
 		s.Mounts = append(s.Mounts, m)
 	}

@@ -138,7 +138,7 @@ func (s *podStart) checkProgress(ctx context.Context, p *pod) error {
 		return ended(p)
 	}
 	var holdUp string
-	for _, status := range []containerStatus{p.probe(), p.sandbox()} {
+	for _, status := range p.statuses() {
 		switch w := status.State.Waiting; {
 		case w == nil, w.Reason == "ContainerCreating", w.Reason == "PodInitializing":
 		case strings.Contains(w.Message, "pull QPS exceeded"), w.Reason == "ImagePullBackOff" && s.throttled:
@@ -215,7 +215,7 @@ func ended(p *pod) error {
 	} else if p.Status.Message != "" {
 		return fmt.Errorf("%s: %s", p.Status.Reason, p.Status.Message)
 	}
-	for _, status := range []containerStatus{p.probe(), p.sandbox()} {
+	for _, status := range p.statuses() {
 		if end := status.State.Terminated; end != nil && end.ExitCode != 0 {
 			text := fmt.Sprintf("%s, with code %d: %s", end.Reason, end.ExitCode, wire.Printable(strings.TrimSpace(end.Message)))
 			if strings.Contains(text, "not found") {
@@ -228,4 +228,4 @@ func ended(p *pod) error {
 }
 
 // imageNeeds ends the error of a pod whose image lacks a program.
-const imageNeeds = "; on Kubernetes an image needs sh, cat, chmod and sleep"
+const imageNeeds = "; on Kubernetes an image needs sh, cat, chmod and sleep, and for persistent files cp, mv and rm"

@@ -23,9 +23,9 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [flags]",
 		Short: "Check that hutch works here, and say how to mend it",
-		Long: `Check the config, the engine, the guest program, the image and the limits, and run
-commands in a real sandbox, which is removed afterwards. The image is pulled if
-need be. The exit status is 125 if a check fails.`,
+		Long: `Check the config, the engine, the guest program and the image, and then the limits,
+signals and mounts from inside a real sandbox, which is removed afterwards. The image
+is pulled if need be. The exit status is 125 if a check fails.`,
 		Example: `  hutch doctor
   hutch doctor --image node:22 --memory 4g --json`,
 		Args:              takes(0, 0),
@@ -119,11 +119,7 @@ func (a *app) examineSandbox(ctx context.Context, checks *checklist, cfg hutch.C
 	took, err := roundTrip(ctx, box)
 	checks.record("round trip", fmt.Sprintf("a session keeps its state, and a command takes %v", took.Round(100*time.Microsecond)), err,
 		"use an image that has bash or sh, or give the sandbox more memory and pids")
-	if info, err := box.Inspect(ctx); err != nil {
-		checks.fail("limits", err, "see that the engine is healthy, and try again")
-	} else {
-		checks.pass("limits", describeLimits(info))
-	}
+	examineInside(ctx, checks, box)
 	checks.warn("settings", notices...)
 }
 
@@ -142,12 +138,4 @@ func roundTrip(ctx context.Context, box *hutch.Sandbox) (took time.Duration, err
 		return 0, errors.New("the session forgot a variable between two commands")
 	}
 	return res.Duration, nil
-}
-
-func describeLimits(info hutch.Info) string {
-	var limits []string
-	for _, row := range limitRows(info) {
-		limits = append(limits, strings.Join(row, " "))
-	}
-	return strings.Join(limits, ", ")
 }

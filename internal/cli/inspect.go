@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -10,13 +12,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 func (a *app) inspectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inspect [flags] NAME",
 		Short: "Show the settings and limits in force in a sandbox",
-		Long:  "Show a sandbox's settings, with its limits and mounts as the engine reports them.\nA stopped sandbox stays stopped.",
+		Long:  "Show a sandbox's settings. The limits, signals and mounts of one that is running are\nmeasured from inside. A stopped sandbox stays stopped.",
 		Example: `  hutch inspect default
   hutch inspect --json web | jq .memory`,
 		Args:              takes(0, 1),
@@ -26,14 +30,19 @@ func (a *app) inspectCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			_, info, err := a.existing(cmd.Context(), names[0])
+			cfg, info, err := a.existing(cmd.Context(), names[0])
 			if err != nil {
 				return err
-			} else if a.json {
-				return printJSON(info)
 			}
-			info, err = a.rulesInForce(info)
-			return cmp.Or(describe(info).print(), err)
+			found := inspection{Info: info}
+			if info.State == "running" {
+				a.measure(cmd.Context(), cfg, &found)
+			}
+			if a.json {
+				return printJSON(found)
+			}
+			found.Info, err = a.rulesInForce(info)
+			return cmp.Or(describe(found).print(), err)
 		},
 	}
 	a.hiddenNameFlag(cmd)
@@ -41,11 +50,45 @@ func (a *app) inspectCommand() *cobra.Command {
 	return cmd
 }
 
-func describe(info hutch.Info) table {
+// An inspection is what inspect shows.
+type inspection struct {
+	hutch.Info
+	// Measured is nil unless the sandbox runs and its guest has answered.
+	Measured *wire.Measures `json:"measured"`
+}
+
+// measureTimeout keeps inspect of use on a sandbox that is in trouble.
+const measureTimeout = 10 * time.Second
+
+func (a *app) measure(ctx context.Context, cfg hutch.Config, found *inspection) {
+	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	m, err := sandbox.Dial(ctx, sandbox.ConfigFrom(cfg))
+	if err == nil {
+		defer m.Close()
+		found.Measured, err = m.Measure(ctx)
+	}
+	if err != nil {
+		a.notify("the limits are as the engine reports them, because nothing could be measured inside: " + err.Error())
+		return
+	}
+	var unenforced []string
+	found.Details, unenforced = withMeasures(*found.Details, found.Measured)
+	for _, key := range unenforced {
+		a.notify("the engine reports a limit on " + key + " that is not in force inside; hutch doctor gives the remedy")
+	}
+}
+
+func describe(found inspection) table {
+	info, measures := found.Info, cmp.Or(found.Measured, &wire.Measures{})
 	list := func(items []string) string { return cmp.Or(strings.Join(items, ", "), "none") }
 	idle := "never"
 	if info.IdleTimeout > 0 {
 		idle = info.IdleTimeout.String()
+	}
+	files := cmp.Or(info.Files, "in memory")
+	if info.Layout == hutch.LayoutImage {
+		files = "in the container"
 	}
 	t := table{
 		{"name", info.Name},
@@ -56,15 +99,21 @@ func describe(info hutch.Info) table {
 		{"network", string(info.Network)},
 	}
 	t = append(t, limitRows(info)...)
+	if found.Measured != nil {
+		t.add("limits", limitsSource(measures))
+		t.add("signals", cmp.Or(measures.NoSignals, "work"))
+	}
 	t = append(t, table{
 		{"idle_timeout", idle},
 		{"runtime", cmp.Or(info.Runtime, "the engine's")},
 		{"user", info.User},
 		{"workdir", info.Workdir},
+		{"layout", string(info.Layout)},
+		{"privileges", string(info.Privileges)},
 		{"host_user", strconv.FormatBool(info.HostUser)},
 		{"snap_compat", strconv.FormatBool(info.SnapCompat)},
 		{"env", list(info.Env)},
-		{"files", cmp.Or(info.Files, "in memory")},
+		{"files", files},
 	}...)
 	if info.Network == hutch.NetworkProxy {
 		t.add("allow", list(info.Allow))
@@ -75,6 +124,10 @@ func describe(info hutch.Info) table {
 		text := m.Target + " from " + cmp.Or(m.Source, m.Type)
 		if m.ReadOnly {
 			text += ", read-only"
+		}
+		i := slices.IndexFunc(measures.Mounts, func(a wire.Access) bool { return a.Target == m.Target })
+		if i >= 0 && (!m.ReadOnly || measures.Mounts[i].CannotRead != "") {
+			text += ": " + describeAccess(measures.Mounts[i])
 		}
 		t.add("mount", text)
 	}

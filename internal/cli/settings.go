@@ -125,6 +125,11 @@ func (a *app) settingsFlags(cmd *cobra.Command, named bool) {
 	}
 
 	value("image", "", "the `IMAGE` (default python:3.13)", func(c *hutch.Config, s string) error { c.Image = s; return nil })
+	value("layout", "", "the `LAYOUT`: hutch (default), or image for the image's own", func(c *hutch.Config, s string) (err error) {
+		c.Layout, err = config.ParseLayout(s)
+		return err
+	})
+	value("workdir", "", "start sessions in this `DIR` (default /workspace)", func(c *hutch.Config, s string) error { c.Workdir = s; return nil })
 	value("cpus", "", "limit CPUs to this `NUMBER`, such as 2 or 0.5", func(c *hutch.Config, s string) (err error) { c.CPUs, err = config.ParseCPUs(s); return err })
 	value("memory", "", "limit memory to this `SIZE`, such as 512m or 4g", func(c *hutch.Config, s string) (err error) { c.Memory, err = config.ParseSize(s); return err })
 	value("pids", "", "limit processes and threads to this `NUMBER` (default 2048)", func(c *hutch.Config, s string) (err error) { c.PIDs, err = config.ParseCount(s); return err })
@@ -133,9 +138,16 @@ func (a *app) settingsFlags(cmd *cobra.Command, named bool) {
 	value("env", "e", "give the sandbox `NAME=VALUE`, or forward NAME; may be repeated", setVariable)
 	value("forward-env", "", "send the host's variable `NAME` with the command, never stored", forwardVariables)
 	toggle("mount-cwd", "mount the current directory at /workspace", func(c *hutch.Config, on bool) { c.MountCWD = &on })
+	value("privileges", "", "the `SET`: minimal (default), or docker for sudo, ping and sshd", func(c *hutch.Config, s string) (err error) {
+		c.Privileges, err = config.ParsePrivileges(s)
+		return err
+	})
 	toggle("host-user", "run commands under your uid and gid", func(c *hutch.Config, on bool) { c.HostUser = &on })
 	value("runtime", "", "the OCI runtime's `NAME`, such as runsc", func(c *hutch.Config, s string) error { c.Runtime = s; return nil })
 	cmd.RegisterFlagCompletionFunc("network", cobra.FixedCompletions([]string{"open", "none", "proxy"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.RegisterFlagCompletionFunc("layout", cobra.FixedCompletions([]string{"hutch", "image"}, cobra.ShellCompDirectiveNoFileComp))
+	privileges := []string{string(hutch.PrivilegesMinimal), string(hutch.PrivilegesDocker)}
+	cmd.RegisterFlagCompletionFunc("privileges", cobra.FixedCompletions(privileges, cobra.ShellCompDirectiveNoFileComp))
 	if !named {
 		return
 	}

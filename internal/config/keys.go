@@ -27,6 +27,7 @@ type reader func(value) error
 func keys(c *hutch.Config) []key {
 	return []key{
 		{name: "image", read: one(&c.Image, asIs)},
+		{name: "layout", read: one(&c.Layout, ParseLayout)},
 		{name: "workdir", read: one(&c.Workdir, asIs)},
 		{name: "timeout", read: one(&c.Timeout, ParseDuration)},
 		{name: "idle_timeout", read: one(&c.IdleTimeout, ParseDuration)},
@@ -48,6 +49,7 @@ func keys(c *hutch.Config) []key {
 		{name: "forward_env", read: list(&c.ForwardEnv, words, forwardName)},
 		{name: "passthrough_env", read: list(&c.PassthroughEnv, words, passthroughPattern)},
 		{name: "env_file", read: hostPath(&c.EnvFile)},
+		{name: "privileges", read: one(&c.Privileges, ParsePrivileges)},
 		{name: "host_user", read: one(&c.HostUser, statedBool)},
 		{name: "snap_compat", read: one(&c.SnapCompat, statedBool)},
 		{name: "runtime", read: one(&c.Runtime, asIs)},

@@ -133,6 +133,23 @@ func ParseNetwork(text string) (hutch.Network, error) {
 	return hutch.NetworkNone, nil
 }
 
+// ParseLayout reads hutch or image.
+func ParseLayout(text string) (hutch.Layout, error) {
+	return oneOf(text, "a layout", hutch.LayoutHutch, hutch.LayoutImage)
+}
+
+// ParsePrivileges reads minimal or docker.
+func ParsePrivileges(text string) (hutch.Privileges, error) {
+	return oneOf(text, "a set of privileges", hutch.PrivilegesMinimal, hutch.PrivilegesDocker)
+}
+
+func oneOf[T ~string](text, what string, a, b T) (T, error) {
+	if word := T(clean(text)); word == a || word == b {
+		return word, nil
+	}
+	return "", fmt.Errorf("%.40q is not %s; write %s or %s", text, what, a, b)
+}
+
 func parseEngine(text string) (string, error) {
 	if clean(text) == "auto" {
 		return "", nil

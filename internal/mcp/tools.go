@@ -86,6 +86,11 @@ func (s *server) addTools(to *sdk.Server) {
 			"Returns the job's new output once it pauses.")
 	addTool(s, to, (*call).killJob, sets, "job_kill", "Kill a job",
 		"End a job and every process that it started, and return its last output.")
+	addTool(s, to, (*call).listSessions, reads, "session_list", "List shell sessions",
+		"List the sandbox's shell sessions and their directories. Your commands run in one of them.")
+	addTool(s, to, (*call).resetSession, sets, "session_reset", "Reset the shell",
+		"Start your shell afresh, forgetting its directory, variables, functions and options. Use it when one of those, such as PATH, is broken. "+
+			"Files and jobs are kept.")
 	addTool(s, to, (*call).readFile, reads, "read_file", "Read a file",
 		"Read a file in the sandbox. Text comes with line numbers, a page at a time. A PNG, JPEG, GIF or WebP file comes as an image. "+
 			"Other binary files are only described. A directory is listed.")

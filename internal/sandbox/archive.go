@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"path"
@@ -39,7 +41,10 @@ func (a Archive) path(dir string) string {
 func pack(ctx context.Context, conn *Conn, places []place, dir string) (archives []Archive, err error) {
 	for _, p := range places {
 		a := Archive{Target: p.target}
-		if err := a.download(ctx, conn.Link, dir, wire.Request{Path: wire.Text(p.target), Skip: conn.Record.inner(p.target)}); err != nil {
+		err := a.download(ctx, conn.Link, dir, wire.Request{Path: wire.Text(p.target), Skip: conn.Record.inner(p.target)})
+		if p.inLayer && errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		archives = append(archives, a)

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,19 +49,40 @@ func (m *Manager) backupDirOf(id string) string {
 	return filepath.Join(m.Dirs.Data, "carried", filepath.Base(m.enginePath(id, "d")))
 }
 
-// backUp saves the places of the container c that do not outlive it. conn is nil if
-// c has stopped, and so has only its volumes left.
-func (m *Manager) backUp(ctx context.Context, c *engine.Container, r *Record, conn *Conn) (b *backup, err error) {
+// backUp saves the places of the container c that do not outlive it, and inLayer. conn is
+// nil if c has stopped, and so has lost what was in its memory.
+func (m *Manager) backUp(ctx context.Context, c *engine.Container, r *Record, conn *Conn, inLayer []place) (b *backup, err error) {
 	b = &backup{Version: backupVersion, Instance: r.Instance, Finished: c.Finished, dir: filepath.Join(m.backupDir(), newID())}
 	if conn != nil {
-		b.Archives, err = pack(ctx, conn, slices.DeleteFunc(m.places(r), place.persistent), b.dir)
-	} else {
-		b.Archives, err = m.packVolumes(ctx, c, r, b.dir)
+		b.Archives, err = pack(ctx, conn, append(slices.DeleteFunc(m.places(r), place.persistent), inLayer...), b.dir)
+	} else if b.Archives, err = m.packLayer(ctx, c, r, inLayer, b.dir); err == nil && !r.VolumesNamed && len(r.Volumes) > 0 {
+		var volumes []Archive
+		volumes, err = m.packVolumes(ctx, c, r, b.dir)
+		b.Archives = append(b.Archives, volumes...)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return b, m.writeJSON(filepath.Join(b.dir, backupFile), b)
+}
+
+// packLayer has a helper save directories of a stopped container's layer.
+func (m *Manager) packLayer(ctx context.Context, c *engine.Container, r *Record, places []place, dir string) (archives []Archive, err error) {
+	if places == nil {
+		return nil, nil
+	}
+	d, err := m.draftOfLayer(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	defer d.discard(ctx)
+	stopped := *r
+	stopped.Layer = d.Layer
+	err = m.withImageHelper(ctx, &stopped, nil, func(l *link.Link) (err error) {
+		archives, err = pack(ctx, &Conn{Record: r, Link: l}, places, dir)
+		return err
+	})
+	return archives, err
 }
 
 // packVolumes has a helper save a stopped container's volumes. Starting that
@@ -82,7 +104,7 @@ func (m *Manager) packVolumes(ctx context.Context, c *engine.Container, r *Recor
 
 // intactIn reports whether c, which the backup was made from, still has its files.
 func (b *backup) intactIn(c *engine.Container, r *Record) bool {
-	fromMemory := slices.ContainsFunc(b.Archives, func(a Archive) bool { return !slices.Contains(r.Volumes, a.Target) })
+	fromMemory := slices.ContainsFunc(b.Archives, func(a Archive) bool { return slices.Contains(r.Own, a.Target) })
 	return b.Place == "" && c != nil && (!fromMemory || alive(c) && c.Finished.Equal(b.Finished))
 }
 
@@ -142,8 +164,8 @@ func (m *Manager) recoverBackups(ctx context.Context, c *engine.Container, was *
 }
 
 // putBack fills a container from the backups of a replacement that was cut short.
-// newVolumes is as for moveIn.
-func (m *Manager) putBack(ctx context.Context, conn *Conn, pending []*backup, newVolumes []string) error {
+// unused is as for moveIn.
+func (m *Manager) putBack(ctx context.Context, conn *Conn, pending []*backup, unused []string) error {
 	for _, b := range pending {
 		notice := "an earlier change of container was cut short, and /root and /workspace have been put back as they were before it"
 		var err error
@@ -151,7 +173,7 @@ func (m *Manager) putBack(ctx context.Context, conn *Conn, pending []*backup, ne
 		case b.Version > backupVersion:
 			return fmt.Errorf("the copy in %s was made %w", b.dir, errNewer)
 		case !b.damaged && b.Place == "":
-			err = m.moveIn(ctx, conn, b, newVolumes)
+			err = m.moveIn(ctx, conn, b, unused)
 		case !b.damaged && r.Persistent() && b.Place == m.filesPlace(r):
 			err = m.undoRestoreInPlace(ctx, conn, b)
 		default:
@@ -184,10 +206,13 @@ func (m *Manager) abandonBackups(dir string) (notice string, err error) {
 }
 
 // moveIn gives a container the files of a backup. Any that have no place in it,
-// and any that they replace, are set aside on the host. newVolumes has the named
-// volumes that were made for this container.
-func (m *Manager) moveIn(ctx context.Context, conn *Conn, b *backup, newVolumes []string) error {
+// and any that they replace, are set aside on the host. unused has the named
+// volumes and the directories that held nothing before this container.
+func (m *Manager) moveIn(ctx context.Context, conn *Conn, b *backup, unused []string) error {
 	archives := slices.Clone(b.Archives)
+	if b.Instance == conn.Record.Instance { // whose layer has never left it
+		archives = slices.DeleteFunc(archives, func(a Archive) bool { return !conn.Record.mounted(a.Target) })
+	}
 	var occupied []place // these may hold the user's files already
 	var seeded []string  // these hold only what the engine has copied from the image
 	for _, p := range m.places(conn.Record) {
@@ -196,7 +221,7 @@ func (m *Manager) moveIn(ctx context.Context, conn *Conn, b *backup, newVolumes 
 		case i < 0:
 		case p.declared && b.Instance == conn.Record.Instance:
 			archives = slices.Delete(archives, i, i+1) // the volume has never left this container
-		case p.persistent() && !slices.Contains(newVolumes, p.volume):
+		case p.persistent() && !slices.Contains(unused, cmp.Or(p.dir, p.volume)):
 			occupied = append(occupied, p)
 		case p.declared:
 			seeded = append(seeded, p.target)

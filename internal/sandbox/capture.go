@@ -13,6 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/hutch-sandbox/hutch/internal/engine"
 )
 
 // A draft is a snapshot that is not listed yet. Its directory keeps pruneLayers
@@ -47,6 +49,23 @@ func (m *Manager) newDraft(ctx context.Context) (*draft, error) {
 		return nil, err
 	}
 	return d, d.lock.Lock()
+}
+
+// draftOfLayer saves the layer of a container that has stopped.
+func (m *Manager) draftOfLayer(ctx context.Context, c *engine.Container) (*draft, error) {
+	layers, err := m.layers()
+	if err != nil {
+		return nil, err
+	}
+	d, err := m.newDraft(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := layers.Commit(ctx, c.ID, d.Layer, false); err != nil {
+		d.discard(ctx)
+		return nil, err
+	}
+	return d, nil
 }
 
 // discard deletes the draft. Its image stays while a container runs on it.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -33,7 +34,7 @@ func (m *Manager) createAbsent(ctx context.Context, want Want) (*Conn, error) {
 	}
 	// Losing its container must not give a sandbox a network, or part it from its files.
 	essence := func(s spec.Settings) spec.Settings {
-		return spec.Settings{Image: s.Image, Network: s.Network, Persist: s.Persist, PersistDir: s.PersistDir}
+		return spec.Settings{Image: s.Image, Network: s.Network, Layout: s.Layout, Persist: s.Persist, PersistDir: s.PersistDir}
 	}
 	drift := spec.Compare(essence(was.Settings), essence(next.Settings))
 	if drift.Refused != nil {
@@ -87,10 +88,26 @@ func (m *Manager) createFirst(ctx context.Context, want Want) (conn *Conn, err e
 		return r.fork(ctx, want.original)
 	}
 	conn, err = r.run(ctx)
-	if err == nil && want.Rules != nil && !r.next.Proxied() {
-		conn.Notices = append(conn.Notices, fmt.Sprintf("the egress settings are not in force, because the network is %s and not proxy", r.next.Settings.Network))
+	if err == nil {
+		conn.Notices = append(conn.Notices, r.next.unusedNotices(want)...)
 	}
 	return conn, err
+}
+
+// unusedNotices tells of what a new sandbox does without, although its user or its image has named it.
+func (r *Record) unusedNotices(want Want) (notices []string) {
+	s := r.Settings
+	if want.Rules != nil && !r.Proxied() {
+		notices = append(notices, fmt.Sprintf("the egress settings are not in force, because the network is %s and not proxy", s.Network))
+	}
+	if s.Layout == spec.LayoutImage && (want.Settings.PersistDir != "" || want.Settings.Persist != nil && *want.Settings.Persist) {
+		notices = append(notices, "no file is kept on the host, because the layout is image: all are in the container, and go when it is removed")
+	}
+	chosen := s.Workdir != "" || r.HostDirMount != "" || want.Snapshot != ""
+	if dir := path.Join("/", r.Image.WorkingDir); dir != "/" && dir != r.Workdir() && !chosen {
+		notices = append(notices, fmt.Sprintf("sessions start in %s, and not in the image's WORKDIR, %q; set workdir to that, or layout to image", r.Workdir(), dir))
+	}
+	return notices
 }
 
 // create makes a container under the given name, and completes and saves r. filler,
@@ -112,11 +129,14 @@ func (m *Manager) create(ctx context.Context, name string, r *Record, filler *re
 		return nil, err
 	}
 	if r.Layer == "" {
-		r.Image, r.HomeInLayer = *image, false
+		r.Image, r.LayerHas = *image, nil
 	}
 	r.Image.Volumes = image.Volumes // which an old snapshot's record lacks
-	a := attempt{name: name, facts: facts, filler: filler, autoRemove: m.throwaway != "", mayMountGuest: true}
+	a := attempt{name: name, facts: facts, filler: filler, autoRemove: m.throwaway != "", mayMountGuest: true, seeded: r.Seeded}
 	if a.mayUseVolumes, err = m.placeFiles(r, facts); err != nil {
+		return nil, err
+	}
+	if a.survey, err = m.survey(ctx, r); err != nil {
 		return nil, err
 	}
 	if err := m.chooseGeneration(ctx, r, filler); err != nil {

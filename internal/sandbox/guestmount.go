@@ -27,7 +27,7 @@ import (
 // mountGuest adds the guest and its boot file to the plan, if they will serve.
 func (m *Manager) mountGuest(ctx context.Context, r *Record, plan *spec.Plan, facts engine.Facts) {
 	s := &plan.Spec
-	local := runtime.GOOS == "linux" && !facts.Remote && !facts.SELinux && !facts.Snap
+	local := runtime.GOOS == "linux" && !facts.Remote && !facts.SELinux && !facts.Snap && !facts.Remapped
 	// Only root can make the guest's directories for itself.
 	plain := s.User == "0:0" && !s.ReadOnly && !plan.Supervised && !r.Proxied()
 	refused := exists(m.guestMountFailedMarker()) && !olderThan(m.guestMountFailedMarker(), 24*time.Hour)

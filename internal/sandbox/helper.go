@@ -3,6 +3,7 @@ package sandbox
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,48 +29,76 @@ const helperImage = "hutch-helper:empty"
 func helperMount(n int) wire.Text { return wire.Text(fmt.Sprintf("/files/%d", n)) }
 
 // helper returns the manager of the helper with that id.
-func (m *Manager) helper(id string) *Manager { return m.sibling("", throwawayPrefix+id) }
+func (m *Manager) helper(id string) *Manager {
+	helper := m.sibling("", throwawayPrefix+id)
+	helper.isHelper = true
+	return helper
+}
 
 // withHelper calls f with a connection to a new helper, which has the nth of the
 // mounts at helperMount(n). If the engine cannot see one of them, the error is
 // engine.ErrNoSource.
 func (m *Manager) withHelper(ctx context.Context, id string, mounts []engine.Mount, f func(*link.Link) error) error {
+	return m.helper(id).help(ctx, mounts, f, func() (*Record, error) {
+		image, err := m.makeHelperImage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return &Record{Layer: helperImage, Image: *image, Settings: spec.Settings{Image: helperImage}}, nil
+	})
+}
+
+// withImageHelper is withHelper for a helper that has the files of the image that r's
+// container runs. None of the image's programs is started.
+func (m *Manager) withImageHelper(ctx context.Context, r *Record, mounts []engine.Mount, f func(*link.Link) error) error {
+	return m.helper(newID()).help(ctx, mounts, f, func() (*Record, error) {
+		image := r.Image
+		image.User, image.Entrypoint = "", nil
+		s := spec.Settings{Image: r.Settings.Image, Runtime: r.Settings.Runtime}
+		if platform := r.Settings.Platform(m.host); platform != "" {
+			s.ExtraArgs = []string{"--platform=" + platform}
+		}
+		return &Record{Layer: cmp.Or(r.Layer, image.ID), Image: image, Settings: s}, nil
+	})
+}
+
+// help runs the helper that m manages. describe gives its image as a Layer, which is
+// never looked for in a registry.
+func (m *Manager) help(ctx context.Context, mounts []engine.Mount, f func(*link.Link) error, describe func() (*Record, error)) error {
 	facts, err := m.Engine.Facts(ctx)
 	if err != nil {
 		return err
 	}
-	helper := m.helper(id)
 	for n, mount := range mounts {
 		mount.Target = string(helperMount(n))
 		if facts.SELinux && mount.Kind == engine.Bind {
 			mount.Options = []string{"z"}
 		}
-		helper.helperMounts = append(helper.helperMounts, mount)
+		m.helperMounts = append(m.helperMounts, mount)
 	}
-	conn, err := helper.startHelper(ctx, facts)
+	conn, err := m.startHelper(ctx, describe)
 	if errors.Is(err, engine.ErrNotFound) {
-		conn, err = helper.startHelper(ctx, facts) // a collection has just taken the image
+		conn, err = m.startHelper(ctx, describe) // a collection has just taken the image
 	}
 	if err != nil {
-		helper.forgetThrowaway()
+		m.forgetThrowaway()
 		return err
 	}
 	// Removing the helper ends its work, so nothing is written after this returns.
-	defer helper.discard(ctx, &Record{})
+	defer m.discard(ctx, &Record{})
 	defer conn.Link.Close()
 	return f(conn.Link)
 }
 
-func (m *Manager) startHelper(ctx context.Context, facts engine.Facts) (*Conn, error) {
-	image, err := m.makeHelperImage(ctx)
+func (m *Manager) startHelper(ctx context.Context, describe func() (*Record, error)) (*Conn, error) {
+	r, err := describe()
 	if err != nil {
 		return nil, err
 	}
-	// As a layer, the image is never looked for in a registry.
-	r := &Record{Layer: helperImage, Image: *image, Settings: spec.Settings{
-		Image: helperImage, Network: "none", SnapCompat: new(facts.Snap),
-		ExtraArgs: []string{"--cap-add=FSETID", "--cap-add=SETFCAP"}, // to keep setgid bits and file capabilities
-	}}
+	s := &r.Settings
+	// A helper starts no program, so no-new-privileges would guard nothing, and some engines cannot run with it.
+	s.Network, s.Layout, s.SnapCompat = "none", spec.LayoutImage, new(true)
+	s.ExtraArgs = append(s.ExtraArgs, "--cap-add=FSETID", "--cap-add=SETFCAP") // to keep setgid bits and file capabilities
 	return m.create(ctx, m.containerName(), r, nil)
 }
 

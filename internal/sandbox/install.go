@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -27,20 +26,27 @@ const (
 	whileRunning
 )
 
+// A start is what a guest's boot file depends on, besides the record.
+type start struct {
+	why occasion
+	// unseeded has the persistent mounts that are to get the image's files.
+	unseeded []string
+}
+
 // install copies the guest and its files into a container.
-func (m *Manager) install(ctx context.Context, id string, r *Record, why occasion) error {
-	if booter, ok := m.Engine.(engine.Booter); ok && (why != whileRunning || r.Image.ID == "") {
-		_, err := m.bootAndInstall(ctx, booter, id, new(*r), beforeStart) // others may be reading r
+func (m *Manager) install(ctx context.Context, id string, r *Record, st start) error {
+	if booter, ok := m.Engine.(engine.Booter); ok && (st.why != whileRunning || r.Image.ID == "") {
+		_, err := m.bootAndInstall(ctx, booter, id, new(*r), start{}) // others may be reading r
 		return err
 	}
 	if r.guestMounted() {
-		boot, err := json.Marshal(m.boot(r, why))
+		boot, err := m.bootFile(ctx, r, st)
 		if err != nil {
 			return err
 		}
-		return m.installMounted(ctx, id, boot, why)
+		return m.installMounted(ctx, id, boot, st.why)
 	}
-	archive, err := m.guestArchive(ctx, r, why)
+	archive, err := m.guestArchive(ctx, r, st)
 	if err != nil {
 		return err
 	}
@@ -52,10 +58,10 @@ func (m *Manager) install(ctx context.Context, id string, r *Record, why occasio
 
 // bootAndInstall starts a container, and completes r with what its image
 // turns out to be. Another node may have another CPU, or a newer image.
-func (m *Manager) bootAndInstall(ctx context.Context, booter engine.Booter, id string, r *Record, why occasion) (notices []string, err error) {
+func (m *Manager) bootAndInstall(ctx context.Context, booter engine.Booter, id string, r *Record, st start) (notices []string, err error) {
 	return booter.Boot(ctx, id, r.installDir(), func(image *engine.Image) (io.Reader, error) {
 		r.Image, r.User = *image, image.User
-		return m.guestArchive(ctx, r, why)
+		return m.guestArchive(ctx, r, st)
 	})
 }
 
@@ -68,12 +74,12 @@ func (r *Record) installDir() string {
 	return "/"
 }
 
-func (m *Manager) guestArchive(ctx context.Context, r *Record, why occasion) (io.Reader, error) {
+func (m *Manager) guestArchive(ctx context.Context, r *Record, st start) (io.Reader, error) {
 	program, err := m.guests.Get(ctx, r.Image.Arch)
 	if err != nil {
 		return nil, err
 	}
-	boot, err := json.Marshal(m.boot(r, why))
+	boot, err := m.bootFile(ctx, r, st)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +98,7 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, why occasion) (io
 	if r.Proxied() {
 		add(wire.Roots, tar.TypeReg, 0o644, egress.PublicRoots())
 	}
-	if why == whileRunning {
+	if st.why == whileRunning {
 		add(wire.RoomRequest, tar.TypeReg, 0o644, nil)
 	} else {
 		// The guest may not be root. One that is closes these to other users.
@@ -100,25 +106,4 @@ func (m *Manager) guestArchive(ctx context.Context, r *Record, why occasion) (io
 		add(wire.VarDir, tar.TypeDir, 0o777, nil)
 	}
 	return &archive, w.Close()
-}
-
-func (m *Manager) boot(r *Record, why occasion) wire.Boot {
-	boot := wire.Boot{
-		Version: 1, Instance: r.Instance, User: r.User, ImageEnv: r.Image.Env, ImageDir: r.Image.WorkingDir, Own: r.Own,
-		Supervised: r.Supervised, Throwaway: m.throwaway != "", Proxy: r.Proxied(), Settings: r.guestSettings(),
-		Volatile: "/tmp", Held: why == beforeFilling,
-	}
-	if !r.Supervised {
-		boot.Entrypoint = r.Image.Entrypoint
-	}
-	if !r.Persistent() {
-		boot.Volatile = strings.Join(append([]string{"/tmp"}, r.Own...), ", ")
-	}
-	if m.Traits.StopLosesLayer {
-		boot.Volatile = "the image's directories, such as installed packages"
-	}
-	if m.Traits.StreamsDrop {
-		boot.Linger = reconnectGrace
-	}
-	return boot
 }

@@ -22,6 +22,8 @@ type attempt struct {
 	name   string
 	facts  engine.Facts
 	filler *replacement // may be nil
+	survey *survey      // likewise
+	seeded string       // Record.Seeded, as the last container had it
 
 	autoRemove, mayMountGuest, mayUseVolumes, noQuota bool
 	notices                                           []string
@@ -34,7 +36,7 @@ type attempt struct {
 func (m *Manager) plan(ctx context.Context, r *Record, a *attempt) (err error) {
 	in := spec.Input{
 		Settings: r.effective(), Defaults: r.Defaults.limits(), DefaultDisk: r.Defaults.Disk, DefaultWorkdir: r.Defaults.Workdir,
-		Facts: a.facts, Image: r.Image, Host: m.host, KeepHome: r.HomeInLayer, NoQuota: a.noQuota,
+		Facts: a.facts, Image: r.Image, Host: m.host, Contents: a.survey.contents(), NoQuota: a.noQuota,
 	}
 	if r.NamedVolumes {
 		in.VolumePrefix = m.volumePrefix(r.Generation)
@@ -50,6 +52,7 @@ func (m *Manager) plan(ctx context.Context, r *Record, a *attempt) (err error) {
 	if a.mayMountGuest {
 		m.mountGuest(ctx, r, a.plan, a.facts)
 	}
+	r.Surveyed = a.survey != nil
 	m.adopt(r, a.plan)
 	return nil
 }
@@ -63,9 +66,18 @@ func (m *Manager) adopt(r *Record, plan *spec.Plan) {
 	if plan.Supervised {
 		s.Entrypoint, s.Cmd = r.Image.Entrypoint, []string{wire.Program, "serve"}
 	}
+	if plan.Supervised && s.User == "0:0" {
+		s.Entrypoint = slices.Concat([]string{wire.Program, "init"}, s.Entrypoint)
+	}
 	r.Version, r.Instance, r.Name = recordVersion, newID(), m.Identity.Name
 	r.User, r.Supervised, r.HostDirMount = plan.User, plan.Supervised, plan.HostDirMount
-	r.Own = targets(plan.Own)
+	r.Own, r.Scratch, r.InitKills = targets(plan.Own), targets(plan.Scratch), plan.InitKills
+	r.Seeded = m.seedKey(r)
+	// An engine gives a container's name an address only if the container has a network.
+	if s.Network == "none" && s.UTS == "" {
+		s.Hostname = cmp.Or(s.Hostname, r.Instance)
+		s.ExtraHosts = append(s.ExtraHosts, s.Hostname+":127.0.0.1")
+	}
 	m.adoptVolumes(r, s)
 	r.Mounts, r.ExtraEnv = targets(s.Mounts), map[string]string{}
 	for _, entry := range s.Env {
@@ -125,6 +137,10 @@ func (m *Manager) launch(ctx context.Context, r *Record, a *attempt) (_ *Conn, e
 			return nil, fmt.Errorf("cannot make the sandbox's directories: %w", err)
 		}
 	}
+	unseeded := m.unseeded(r, a, newVolumes)
+	if err := m.seedLarge(ctx, r, a, unseeded); err != nil {
+		return nil, err
+	}
 
 	id, err := m.Engine.Create(ctx, plan.Spec)
 	if errors.Is(err, engine.ErrConflict) {
@@ -144,7 +160,7 @@ func (m *Manager) launch(ctx context.Context, r *Record, a *attempt) (_ *Conn, e
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the container: %w", err)
 	}
-	notices, err := m.firstStart(ctx, id, r, why)
+	notices, err := m.firstStart(ctx, id, r, start{why, unseeded})
 	if err != nil {
 		return nil, err
 	}
@@ -156,6 +172,10 @@ func (m *Manager) launch(ctx context.Context, r *Record, a *attempt) (_ *Conn, e
 		return nil, err
 	}
 	a.answered = true
+	if notices, err = checkAccess(ctx, conn, a); err != nil {
+		return nil, err
+	}
+	conn.Notices = append(conn.Notices, notices...)
 	if a.filler != nil {
 		if err := a.filler.fill(ctx, conn); err != nil {
 			return nil, err
@@ -191,11 +211,11 @@ func (m *Manager) removeUnused(ctx context.Context, r *Record, dirs, newVolumes 
 	}
 }
 
-func (m *Manager) firstStart(ctx context.Context, id string, r *Record, why occasion) (notices []string, err error) {
+func (m *Manager) firstStart(ctx context.Context, id string, r *Record, st start) (notices []string, err error) {
 	if booter, ok := m.Engine.(engine.Booter); ok {
-		return m.bootAndInstall(ctx, booter, id, r, why)
+		return m.bootAndInstall(ctx, booter, id, r, st)
 	}
-	if err := m.install(ctx, id, r, why); err != nil {
+	if err := m.install(ctx, id, r, st); err != nil {
 		return nil, err
 	}
 	if err := m.Engine.Start(ctx, id); err != nil {

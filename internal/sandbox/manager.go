@@ -27,7 +27,8 @@ type Manager struct {
 	config Config
 	// throwaway is the id of a container that goes with its owner, or "".
 	throwaway string
-	// helperMounts are what a helper is to work on. See withHelper.
+	// isHelper marks the manager of a helper, and helperMounts are what that is to work on.
+	isHelper     bool
 	helperMounts []engine.Mount
 
 	host     spec.Host

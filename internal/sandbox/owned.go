@@ -11,6 +11,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/project"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
 // A sandbox owns its container's layer, which holds the sessions too, and the
@@ -26,6 +27,8 @@ type place struct {
 	// declared marks a volume that the image or the user asked for without naming
 	// it. The engine starts a new one with the image's files.
 	declared bool
+	// inLayer marks one of layerPlaces, which is no mount and may not exist.
+	inLayer bool
 }
 
 func (p place) persistent() bool { return p.dir != "" || p.volume != "" }
@@ -60,6 +63,24 @@ func (m *Manager) places(r *Record) (all []place) {
 			p.volume = fmt.Sprintf("%s-%.6x", m.volumePrefix(r.Generation), sha256.Sum256([]byte(target)))
 		}
 		all = append(all, p)
+	}
+	return all
+}
+
+// layerPlaces lists the directories that a new container is given, although they are in
+// the layer: under layout image, or because the image has much in them. A snapshot has
+// them already.
+func (r *Record) layerPlaces() (all []place) {
+	if r.Instance == "" || r.Persistent() {
+		return nil
+	}
+	targets := []string{"/root", "/workspace"}
+	// A guest that is not root could not read other users' homes.
+	if hostUser := r.Settings.HostUser; r.Settings.Layout != spec.LayoutImage && (hostUser == nil || !*hostUser) {
+		targets = append(targets, "/home")
+	}
+	for _, target := range slices.DeleteFunc(targets, r.mounted) {
+		all = append(all, place{target: target, inLayer: true})
 	}
 	return all
 }

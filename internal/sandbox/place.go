@@ -22,9 +22,11 @@ func (m *Manager) placeFiles(r *Record, facts engine.Facts) (movable bool, err e
 	}
 	s.Persist = cmp.Or(s.Persist, new(true))
 	switch {
-	case !*s.Persist:
+	case !s.Persistent():
 	case s.PersistDir == "":
-		s.PersistDir, r.NamedVolumes = m.persistDir("", r.Defaults), facts.Remote || m.usesVolumes()
+		// Under userns-remap a container's root could not write to a directory of the host's user.
+		s.PersistDir = m.persistDir("", r.Defaults)
+		r.NamedVolumes = facts.Remote || m.usesVolumes() || facts.Remapped && !hasFiles(s.PersistDir)
 		return true, nil
 	case facts.Remote && !r.NamedVolumes:
 		return false, fmt.Errorf("persist_dir: the engine is on another machine, and cannot see %s; leave it out to keep the files in volumes there", s.PersistDir)

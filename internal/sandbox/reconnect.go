@@ -28,7 +28,8 @@ func (h *Handle) Connect(ctx context.Context) (*Conn, error) {
 	defer h.releaseTurn()
 	m, l := h.manager, h.conn.Link
 	replacing := !m.config.NoRestart && m.replacing()
-	if !replacing && l.Alive() && l.Quiet() <= recentlyHeard {
+	// With Docker's privileges, the last command may have killed the exec that carries the stream.
+	if !replacing && l.Alive() && l.Quiet() <= recentlyHeard && !h.conn.Record.privileged() {
 		return h.conn, nil
 	}
 	err := h.untilClosed(ctx, func(ctx context.Context) error {
@@ -133,7 +134,7 @@ func (h *Handle) reopen(ctx context.Context, want Want) error {
 // a job behind the proxy has no way out.
 func (h *Handle) keepConnected(conn *Conn) {
 	<-conn.Link.Done()
-	if !h.manager.Traits.StreamsDrop && !conn.Link.Stalled() {
+	if h.manager.linger(conn.Record) == 0 && !conn.Link.Stalled() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(h.life, reconnectGrace)

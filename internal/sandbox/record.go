@@ -49,8 +49,12 @@ type Record struct {
 	// Layer is the snapshot image that stands in for Settings.Image, if any.
 	Layer string       `json:"layer,omitzero"`
 	Image engine.Image `json:"image"` // Settings.Image's own configuration
-	// HomeInLayer says that Layer has the files of /home, so no tmpfs may hide them.
+	// LayerHas lists the directories whose files are in Layer, so that no tmpfs may hide them.
+	LayerHas []string `json:"layer_has,omitzero"`
+	// HomeInLayer is how earlier records say that of /home. decodeRecord moves it to LayerHas.
 	HomeInLayer bool `json:"home_in_layer,omitzero"`
+	// Seeded is the seedKey under which the persistent places were given the image's files.
+	Seeded string `json:"seeded,omitzero"`
 	// NamedVolumes says that the persistent files are with the engine.
 	NamedVolumes bool `json:"named_volumes,omitzero"`
 	// Generation is part of the names of the sandbox's volumes. Each restore has its own.
@@ -59,8 +63,11 @@ type Record struct {
 	// What the plan came to.
 	User         string            `json:"user,omitzero"`
 	Supervised   bool              `json:"supervised,omitzero"`
-	Own          []string          `json:"own"`    // hutch's mounts that hold the user's files
-	Mounts       []string          `json:"mounts"` // all of them
+	InitKills    bool              `json:"init_kills,omitzero"`
+	Surveyed     bool              `json:"surveyed,omitzero"` // the plan went by a survey, which each start then needs
+	Scratch      []string          `json:"scratch,omitzero"`  // hutch's mounts whose files nobody keeps
+	Own          []string          `json:"own"`               // hutch's mounts that hold the user's files
+	Mounts       []string          `json:"mounts"`            // all of them
 	HostDirMount string            `json:"host_dir_mount,omitzero"`
 	ExtraEnv     map[string]string `json:"extra_env,omitzero"` // beyond Settings.Env
 	// ProjectPath is where the project has been put, once it has.
@@ -106,7 +113,10 @@ func (r *Record) effective() spec.Settings {
 func (d Defaults) limits() engine.Limits { return engine.Limits{CPUs: d.CPUs, Memory: d.Memory} }
 
 // Persistent reports whether /root and /workspace outlive the container.
-func (r *Record) Persistent() bool { return r.Settings.Persist != nil && *r.Settings.Persist }
+func (r *Record) Persistent() bool { return r.Settings.Persist != nil && r.Settings.Persistent() }
+
+// privileged reports whether commands have Docker's default privileges.
+func (r *Record) privileged() bool { return r.Settings.Privileges == spec.PrivilegesDocker }
 
 // Proxied reports whether the sandbox's network is the egress proxy.
 func (r *Record) Proxied() bool { return r.Settings.Network == "proxy" }
@@ -116,7 +126,7 @@ func (r *Record) Workdir() string {
 	if dir := r.projectWorkdir(); dir != "" {
 		return dir
 	}
-	return spec.Workdir(r.Settings, r.Defaults.Workdir, r.HostDirMount)
+	return spec.Workdir(r.Settings, r.Image, r.Defaults.Workdir, r.HostDirMount)
 }
 
 func (r *Record) encode() []byte {
@@ -131,6 +141,9 @@ func decodeRecord(data []byte, where string) (*Record, error) {
 		return nil, fmt.Errorf("%s was written %w", where, errNewer)
 	} else if err != nil || r.Version < 1 {
 		return nil, hint.With(fmt.Errorf("%s is damaged; remove the sandbox, which keeps its files", where), hint.Remove)
+	}
+	if r.HomeInLayer {
+		r.LayerHas, r.HomeInLayer = []string{"/home"}, false
 	}
 	return &r, nil
 }

@@ -54,20 +54,13 @@ func (m *Manager) remount(ctx context.Context, c *engine.Container, r *Record, l
 		return nil, hint.With(fmt.Errorf("cannot start the sandbox again, because %s, which it mounts at %s, has gone; put that back, or recreate the container",
 			lost[i].Source, lost[i].Target), hint.Recreate)
 	}
-	d, err := m.newDraft(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer d.discard(ctx)
-	next := *r
-	next.Layer, next.HomeInLayer = d.Layer, !r.mounted("/home")
-	layers, err := m.layers()
-	if err == nil {
-		err = layers.Commit(ctx, c.ID, next.Layer, false)
-	}
+	d, err := m.draftOfLayer(ctx, c)
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("cannot start the sandbox again without %s: %w; put that back, or recreate the container", lost[0].Source, err), hint.Recreate)
 	}
+	defer d.discard(ctx)
+	next := *r
+	next.Layer, next.LayerHas = d.Layer, r.uncovered()
 	conn, err := m.replace(ctx, c, r, &next)
 	if err == nil {
 		conn.Notices = slices.Insert(conn.Notices, 0, "the sandbox had stopped and was started again: its processes and jobs are gone, and so are the files that it had in memory; sessions and other files are as they were")

@@ -102,6 +102,9 @@ func (m *Manager) removeContainer(ctx context.Context) (r, filled *Record, known
 	} else if err == nil && labelled.Instance != r.Instance {
 		r, filled = labelled, &Record{}
 	}
+	if r.HostDirMount != "" && c.State == engine.Running {
+		m.Engine.Stop(ctx, c.ID, stopGrace) // the guest gives the host's user the last files
+	}
 	return r, filled, known, m.Engine.Remove(ctx, c.ID, true)
 }
 
@@ -157,8 +160,8 @@ func (m *Manager) discard(ctx context.Context, r *Record) error {
 	if r == nil {
 		return nil
 	}
-	if r.Persistent() {
-		m.Engine.Stop(ctx, m.containerName(), stopGrace) // let it finish writing
+	if r.Persistent() || r.HostDirMount != "" {
+		m.Engine.Stop(ctx, m.containerName(), stopGrace) // let it finish writing, and give the host's user the last files
 	}
 	err := m.Engine.Remove(ctx, m.containerName(), true)
 	if r.Layer != "" {

@@ -31,12 +31,12 @@ type replacement struct {
 	from      *Snapshot // nil if the files are the sandbox's own
 	staging   *staging  // nil unless from has files for persistent places
 
-	oldConn    *Conn
-	frozen     *freeze   // of the old container
-	backup     *backup   // of the old container
-	pending    []*backup // of earlier replacements
-	newVolumes []string
-	notices    []string
+	oldConn *Conn
+	frozen  *freeze   // of the old container
+	backup  *backup   // of the old container
+	pending []*backup // of earlier replacements
+	unused  []string  // see moveIn
+	notices []string
 }
 
 // recreate replaces a container, or its absence, because the user has asked.
@@ -110,7 +110,12 @@ func (r *replacement) build(ctx context.Context) (*Conn, error) {
 // beforeStart builds the new directories, and makes way for the new container. It
 // is called for each attempt at that container, once r.next describes it.
 func (r *replacement) beforeStart(ctx context.Context, newVolumes []string) error {
-	r.newVolumes = append(r.newVolumes, newVolumes...)
+	r.unused = append(r.unused, newVolumes...)
+	for _, p := range r.places(r.next) {
+		if p.dir != "" && !hasEntries(p.dir) {
+			r.unused = append(r.unused, p.dir)
+		}
+	}
 	if r.staging != nil {
 		if err := r.stageSnapshot(ctx); err != nil {
 			return err
@@ -170,12 +175,16 @@ func (r *replacement) backUpOld(ctx context.Context) (err error) {
 	// Once the container has stopped, its memory is lost already. So are its
 	// volumes, if they went with its layer.
 	atRisk := func(p place) bool { return !p.persistent() && (alive(r.old) || p.declared && !r.Traits.StopLosesLayer) }
-	if !slices.ContainsFunc(r.places(r.was), atRisk) {
+	inLayer := r.was.layerPlaces()
+	if movesLayer := r.next.Layer != "" && r.next.Layer != r.was.Layer; movesLayer || !alive(r.old) && r.Traits.StopLosesLayer {
+		inLayer = nil
+	}
+	if !slices.ContainsFunc(r.places(r.was), atRisk) && inLayer == nil {
 		return nil
 	}
 	if !alive(r.old) {
-		if r.backup, err = r.backUp(ctx, r.old, r.was, nil); err != nil {
-			return hint.With(fmt.Errorf("cannot copy the sandbox's volumes to a new container: %w; to go on without them, remove it first", err), hint.Remove)
+		if r.backup, err = r.backUp(ctx, r.old, r.was, nil, inLayer); err != nil {
+			return hint.With(fmt.Errorf("cannot copy the sandbox's files to a new container: %w; to go on without them, remove it first", err), hint.Remove)
 		}
 		return nil
 	}
@@ -183,7 +192,7 @@ func (r *replacement) backUpOld(ctx context.Context) (err error) {
 		r.frozen, err = freezeProcesses(ctx, r.oldConn.Link)
 	}
 	if err == nil || errors.Is(err, errCannotFreeze) {
-		r.backup, err = r.backUp(ctx, r.old, r.was, r.oldConn)
+		r.backup, err = r.backUp(ctx, r.old, r.was, r.oldConn, inLayer)
 	}
 	if err != nil {
 		return hint.With(fmt.Errorf("cannot copy the sandbox's files to a new container: %w; to go on without those in memory, stop it first", err), hint.Stop)
@@ -213,13 +222,13 @@ func (r *replacement) fill(ctx context.Context, conn *Conn) error {
 	if r.from != nil {
 		return r.unpackSnapshot(ctx, conn)
 	} else if r.old == nil {
-		return r.putBack(ctx, conn, r.pending, r.newVolumes)
+		return r.putBack(ctx, conn, r.pending, r.unused)
 	}
 	// The backup is taken as late as can be, so that the old container is frozen briefly.
 	if err := r.backUpOld(ctx); err != nil || r.backup == nil {
 		return err
 	}
-	return r.moveIn(ctx, conn, r.backup, r.newVolumes)
+	return r.moveIn(ctx, conn, r.backup, r.unused)
 }
 
 // undo puts things as they were before a replacement that failed. If the old

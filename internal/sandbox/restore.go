@@ -34,7 +34,7 @@ func (m *Manager) usableSnapshot(ctx context.Context, ref string) (*Snapshot, er
 
 // applyTo makes r's container start from the snapshot's layer.
 func (s *Snapshot) applyTo(r *Record) {
-	r.Layer, r.Image, r.HomeInLayer = s.Layer, s.Record.Image, !s.Record.mounted("/home")
+	r.Layer, r.Image, r.LayerHas, r.HomeInLayer = s.Layer, s.Record.Image, s.Record.uncovered(), false
 	r.Settings.Image, r.ImageChosen = s.Record.Settings.Image, s.Record.ImageChosen
 	r.choose("image")
 }

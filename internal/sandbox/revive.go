@@ -55,7 +55,7 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 	if !wasRunning {
 		err := m.checkProjectSources(c, r)
 		if err == nil && c.State != engine.Paused {
-			err = m.install(ctx, c.ID, r, beforeStart) // which also brings the guest up to date
+			err = m.install(ctx, c.ID, r, start{why: beforeStart}) // which also brings the guest up to date
 		}
 		if err == nil {
 			err = m.Engine.Start(ctx, c.ID)
@@ -84,7 +84,7 @@ func (m *Manager) enter(ctx context.Context, c *engine.Container, r *Record, dia
 			return hint.With(fmt.Errorf("the sandbox is running, but does not answer: %w; stop it, and it starts again", err), hint.Stop)
 		}
 		// The agent may have deleted the guest, or used up the pids.
-		m.install(ctx, c.ID, r, whileRunning)
+		m.install(ctx, c.ID, r, start{why: whileRunning})
 		sleep(ctx, 600*time.Millisecond)
 	}
 }

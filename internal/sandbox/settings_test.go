@@ -38,6 +38,8 @@ var samples = map[string][2]string{
 	"pids":             {"100", "200"},
 	"disk":             {"1g", "2g"},
 	"shm_size":         {"2g", "3g"},
+	"layout":           {"image", "hutch"},
+	"privileges":       {"docker", "minimal"},
 	"persist":          {"true", "false"},
 	"persist_dir":      {"$A", "$B"},
 	"mount_cwd":        {"true", "false"},

@@ -41,7 +41,11 @@ type staging struct {
 	Committed bool `json:"committed,omitzero"`
 
 	manager *Manager
+	filled  time.Time // when a helper last wrote to the new directories
 }
+
+// fileClockTick allows for a file's time, which comes from a clock that ticks less often than time.Now's.
+const fileClockTick = 10 * time.Millisecond
 
 // A stagedDir is a persistent directory that is getting new content.
 type stagedDir struct {
@@ -108,6 +112,7 @@ func (s *staging) fill(ctx context.Context, places []place, sources []string, wr
 			return nil
 		})
 	}
+	s.filled = time.Now()
 	if err != nil {
 		ctx, cancel := lingering(ctx)
 		defer cancel()
@@ -125,6 +130,7 @@ func (s *staging) swap() error {
 	if len(s.Dirs) == 0 || !s.Swapped.IsZero() {
 		return nil
 	}
+	time.Sleep(fileClockTick - time.Since(s.filled)) // or changedSince would take the helper's files for the user's
 	s.Swapped = time.Now()
 	if err := s.save(); err != nil {
 		s.Swapped = time.Time{}
@@ -182,8 +188,7 @@ func (s *staging) swapBack() (notices []string, err error) {
 // changedSince reports whether anything in dir has been written since then. It
 // passes over what the host's user cannot reach, and so cannot have written.
 func changedSince(dir string, then time.Time) (changed bool) {
-	// A file's time comes from a clock that ticks less often than time.Now's.
-	then, now := then.Add(-10*time.Millisecond), time.Now()
+	then, now := then.Add(-fileClockTick), time.Now()
 	filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil

@@ -3,6 +3,7 @@
 // The guest is the program that hutch copies into a container.
 //
 //	guest serve         the container's long-lived process
+//	guest init ARGV...  PID 1 until it becomes the image's own init, which starts the server
 //	guest connect       an engine exec, whose stdin and stdout go to the server
 //	guest unreachable   the check that a cluster enforces its network policy
 //	guest               the command that the image's entrypoint hands over to
@@ -25,6 +26,8 @@ func main() {
 	switch append(os.Args, "")[1] {
 	case "serve":
 		role = daemon.Serve
+	case "init":
+		role = daemon.Init
 	case "connect":
 		role = daemon.Connect
 	case "unreachable":

@@ -5,6 +5,7 @@ package daemon
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -45,8 +46,9 @@ func (d *daemon) findCaller(want wire.Caller) (*caller, error) {
 		own = identity(user)
 	}
 	d.mu.Lock()
-	c := &caller{User: user, vars: userEnv(user, d.baseEnv, d.settings.Env, own)}
+	c := &caller{User: user, vars: d.commandEnvLocked(user)}
 	d.mu.Unlock()
+	maps.Copy(c.vars, own)
 	c.home = string(c.vars["HOME"])
 	if want.User == plainUser {
 		c.furnish()

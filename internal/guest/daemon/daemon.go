@@ -27,13 +27,15 @@ import (
 const spareThreads = 8
 
 type daemon struct {
-	boot    wire.Boot
-	parent  *proc.Parent
-	gauge   proc.Gauge
-	pool    *pool
-	reserve reserve
-	ready   chan struct{} // closed once the entrypoint has had its turn
-	saving  sync.Mutex    // held while the store is written
+	boot     wire.Boot
+	parent   *proc.Parent
+	gauge    proc.Gauge
+	pool     *pool
+	reserve  reserve
+	giver    *watch.Giver  // nil unless files in the host's directory need another owner
+	defaults env           // what a command has unless the image or the user says otherwise
+	ready    chan struct{} // closed once the entrypoint has had its turn
+	saving   sync.Mutex    // held while the store is written
 
 	entrypoint sync.Once // starts the image's entrypoint
 
@@ -52,9 +54,9 @@ type daemon struct {
 	unsaved  bool
 	notices  []string // for the next command
 	running  map[*execution]bool
-	ours     map[proc.Mark]bool  // processes that are not a caller's work
-	egress   []*wire.Conn        // hosts that offer a way out, oldest first
-	hosts    map[*wire.Conn]bool // nil once the daemon is stopping
+	ours     map[proc.Mark]bool // processes that are not a caller's work
+	egress   []*wire.Conn       // hosts that offer a way out, oldest first
+	hosts    map[*wire.Conn]int // the pid of each one's exec; nil once the daemon is stopping
 	lastHost time.Time
 	requests int
 	lastUse  time.Time
@@ -82,6 +84,14 @@ func Serve() error {
 	proc.ReserveThreads(spareThreads)
 	os.Chdir("/")
 	prepare(boot)
+	notices := preparedNotices()
+	if boot.HostUser != nil {
+		notices = append(notices, unpackSeeds(boot)...)
+	}
+	boot.Seeds = nil
+	if boot.InitKills {
+		proc.DropKill()
+	}
 	proc.Shield()
 	// A write to a host that has gone is an error, not a death.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGQUIT)
@@ -94,8 +104,15 @@ func Serve() error {
 		stopping: stopping,
 		boot:     boot, parent: proc.NewParent(), gauge: proc.NewGauge(), ready: make(chan struct{}),
 		settings: boot.Settings, baseEnv: parseEnv(boot.ImageEnv), sessions: map[wire.Text]*session{},
-		running: map[*execution]bool{}, ours: map[proc.Mark]bool{}, hosts: map[*wire.Conn]bool{}, lastUse: time.Now(),
+		running: map[*execution]bool{}, ours: map[proc.Mark]bool{}, hosts: map[*wire.Conn]int{}, lastUse: time.Now(),
 	}
+	for _, text := range notices {
+		d.notify("%s", text)
+	}
+	if d.giver = newGiver(boot); d.giver != nil {
+		go d.giver.Run(nil)
+	}
+	d.defaults = commandDefaults(boot, d.giver != nil)
 	d.pool = newPool(d)
 	d.reserve.kills = d.gauge.Kills()
 	d.keepReserve()
@@ -109,7 +126,8 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
-	if !boot.Held {
+	// A guest that is not root waits for the first host, whose exec prepares the container.
+	if !boot.Held && exists(preparedFile) {
 		d.releaseEntrypoint()
 	}
 
@@ -123,9 +141,14 @@ func Serve() error {
 	d.dismissHosts()
 	if !boot.Throwaway {
 		d.save(idle)
+	}
+	if !boot.Throwaway || d.giver != nil {
 		d.parent.EndAll(func(all []proc.Entry) []proc.Entry {
 			return slices.DeleteFunc(all, func(e proc.Entry) bool { return !d.parent.Owns(e.Mark) })
 		}, 3*time.Second)
+	}
+	if d.giver != nil {
+		d.giver.Sweep()
 	}
 	if boot.Supervised && os.Getppid() != supervisor {
 		// What would have stopped the container on our exit has been killed.
@@ -141,7 +164,17 @@ func (d *daemon) countRequest(n int) {
 	d.lastUse = time.Now()
 }
 
-func (d *daemon) ping(*wire.Stream, *wire.Request) (*wire.Reply, error) { return &wire.Reply{}, nil }
+// ping does not answer on a stream whose exec a command has killed. The engine is about to
+// end that stream, and would cut the host's next command short.
+func (d *daemon) ping(s *wire.Stream, _ *wire.Request) (*wire.Reply, error) {
+	d.mu.Lock()
+	exec := d.hosts[s.Conn()]
+	d.mu.Unlock()
+	if d.boot.Privileged && exec > 0 && proc.Dying(exec) {
+		s.Conn().HangUp()
+	}
+	return &wire.Reply{}, nil
+}
 
 func (d *daemon) reportBusy(*wire.Stream, *wire.Request) (*wire.Reply, error) {
 	return &wire.Reply{Busy: d.busy()}, nil

@@ -22,6 +22,12 @@ var handlers = map[wire.Op]handler{
 	wire.OpFreeze: (*daemon).freeze,
 	wire.OpDial:   (*daemon).dial,
 
+	wire.OpSurvey:  (*daemon).survey,
+	wire.OpMeasure: (*daemon).measure,
+
+	wire.OpSessions: (*daemon).listSessions,
+	wire.OpReset:    changing((*daemon).resetSession),
+
 	wire.OpRun:       (*daemon).run,
 	wire.OpStart:     (*daemon).startJob,
 	wire.OpJobs:      (*daemon).listJobs,
@@ -93,7 +99,7 @@ func (d *daemon) handle(s *wire.Stream) {
 		fail(s, err)
 		return
 	}
-	if req.Op != wire.OpBusy && req.Op != wire.OpPing {
+	if req.Op != wire.OpBusy && req.Op != wire.OpPing && req.Op != wire.OpMeasure {
 		d.countRequest(+1)
 		defer d.countRequest(-1)
 	}

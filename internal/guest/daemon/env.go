@@ -26,6 +26,42 @@ func unattended() env {
 	}
 }
 
+// commandDefaults are the variables that a command has unless the image or the user sets them.
+func commandDefaults(boot wire.Boot, givesFiles bool) env {
+	// Mounted directories belong to the host's user, whom git does not know. This is the
+	// variable of git -c, which leaves GIT_CONFIG_COUNT and its kin to images and users.
+	git := wire.Text("'safe.directory=*'")
+	if givesFiles {
+		// git would take a file whose owner changes in the middle of a rebase for an edited one.
+		git += " 'core.checkStat=minimal' 'core.trustctime=false'"
+	}
+	e := env{"GIT_CONFIG_PARAMETERS": git}
+	if boot.TempDir {
+		e["TMPDIR"] = wire.TempDir
+	}
+	// Naming a locale that the C library lacks would make programs complain.
+	musl, _ := filepath.Glob("/lib/ld-musl-*")
+	if musl != nil || exists("/usr/lib/locale/C.utf8") || exists("/usr/lib/locale/C.UTF-8") {
+		e["LANG"] = "C.UTF-8"
+	}
+	return e
+}
+
+// commandEnvLocked is what a command of the user's starts with, before any profile.
+func (d *daemon) commandEnvLocked(user proc.User) env {
+	return userEnv(user, d.defaults, d.baseEnv, d.settings.Env)
+}
+
+// unattendedLocked is unattended, without what the image has set on purpose.
+func (d *daemon) unattendedLocked() env {
+	e := unattended()
+	maps.DeleteFunc(e, func(name string, _ wire.Text) bool {
+		_, set := d.baseEnv[name]
+		return set
+	})
+	return e
+}
+
 // identity is the variables that name a user.
 func identity(user proc.User) env {
 	e := env{"HOME": wire.Text(cmp.Or(user.Home, "/"))}
@@ -38,11 +74,7 @@ func identity(user proc.User) env {
 // userEnv lays the layers over what every process of the user starts with.
 func userEnv(user proc.User, layers ...env) env {
 	hostname, _ := os.Hostname()
-	e := env{
-		"PATH": defaultPath, "HOSTNAME": wire.Text(hostname),
-		// Mounted directories belong to the host's user, whom git does not know.
-		"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*",
-	}
+	e := env{"PATH": defaultPath, "HOSTNAME": wire.Text(hostname)}
 	maps.Copy(e, identity(user))
 	for _, layer := range layers {
 		maps.Copy(e, layer)

@@ -36,6 +36,9 @@ func (d *daemon) keepHouse(listener *net.UnixListener, stop <-chan os.Signal) (i
 		case <-ticker.C:
 		}
 		d.keepReserve()
+		if d.boot.TempDir {
+			makeTempDir(wire.TempDir) // the agent may have deleted it
+		}
 		if _, err := os.Lstat(socket); err != nil { // the agent has deleted it
 			if l, err := d.listen(); err == nil {
 				listener.Close()

@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -118,9 +119,9 @@ func (e *execution) startShell(task shell.Task, user proc.User) error {
 			e.worker, e.pipes, e.process = w, w.pipes, w.process
 			return nil
 		}
+		failure = cmp.Or(err, w.complaint())
 		d.discard(w)
 		d.relieve()
-		failure = err
 		if answer != shell.NoEntry {
 			continue
 		}
@@ -157,6 +158,10 @@ func describeStartFailure(err error) error {
 		return err
 	case errors.Is(err, syscall.EAGAIN):
 		return errors.New("the sandbox is at its limit of processes, held by a command that is still running; end that command, or raise pids")
+	}
+	_, complained := errors.AsType[complaint](err)
+	if errno, _ := errors.AsType[syscall.Errno](err); complained || errno != 0 && errno != syscall.ENOMEM && errno != syscall.ENOSPC {
+		return fmt.Errorf("cannot start a shell: %v; see that the image's shell runs with these settings, as hutch doctor does", err)
 	}
 	return fmt.Errorf("cannot start a shell: %v. If the sandbox is out of memory, delete files from /tmp or raise memory; hutch stop restarts it", err)
 }

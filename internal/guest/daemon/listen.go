@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/signal"
 	"runtime"
 	"slices"
 	"syscall"
@@ -27,9 +28,13 @@ const socket = wire.RunDir + "/socket"
 // copied twice. It then waits, because the engine ends the stream when it exits.
 func Connect() error {
 	runtime.GOMAXPROCS(1)
-	if boot, err := readBoot(); err == nil && os.Geteuid() == 0 {
-		prepare(boot) // a daemon that is not root could not
+	if !exists(preparedFile) {
+		if boot, err := readBoot(); err == nil {
+			prepare(boot) // a daemon that is not root could not
+		}
 	}
+	// A command that has CAP_KILL may signal every process, and the stream ends with this one.
+	signal.Ignore(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 	proc.Shield()
 	fd, err := dialDaemon()
 	if err != nil {
@@ -101,13 +106,25 @@ func (d *daemon) serveHost(bridge *net.UnixConn) {
 	if !d.visitedLocked() {
 		d.lastUse = time.Now()
 	}
-	d.hosts[conn] = true
+	d.hosts[conn] = peerPID(bridge)
 	d.mu.Unlock()
 	<-conn.Done()
 	d.mu.Lock()
 	delete(d.hosts, conn)
 	d.lastHost = time.Now()
 	d.egress = slices.DeleteFunc(d.egress, func(c *wire.Conn) bool { return c == conn })
+}
+
+// peerPID is 0 if the kernel does not say.
+func peerPID(conn *net.UnixConn) (pid int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		raw.Control(func(fd uintptr) {
+			if peer, err := syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED); err == nil {
+				pid = int(peer.Pid)
+			}
+		})
+	}
+	return pid
 }
 
 // visitedLocked reports whether any host has come.

@@ -108,14 +108,18 @@ func (d *daemon) beginLocked(s *session) error {
 		return err
 	}
 	defer s.holdLocked()()
-	vars := userEnv(user, d.baseEnv, d.settings.Env)
+	vars := d.commandEnvLocked(user)
 	dir := d.workdirLocked(user)
 	d.mu.Unlock()
 	state := d.login(shell.New(d.findShell(true) != "", dir).With(vars), user, vars["PATH"])
 	d.mu.Lock()
 	state.Dir = wire.Text(dir)
-	// The profiles may have changed the sandbox's variables, so they go on again.
-	s.State, s.Env, s.Workdir, s.begun = state.With(unattended(), "OLDPWD"), nil, d.settings.Workdir, true
+	// The profiles may have changed the sandbox's variables, so they go on again. PATH does
+	// not, since it has kept its entries, and has gained the profiles'.
+	s.State, s.Env, s.Workdir, s.begun = state.With(d.unattendedLocked(), "OLDPWD"), nil, d.settings.Workdir, true
+	if d.settings.Env["PATH"] == vars["PATH"] {
+		s.Env = env{"PATH": vars["PATH"]}
+	}
 	d.unsaved = true
 	return nil
 }
@@ -158,7 +162,7 @@ func (d *daemon) applySettingsLocked(s *session) {
 	if s.Workdir != d.settings.Workdir {
 		s.State.Dir = wire.Text(d.workdirLocked(user))
 	}
-	set, base := env{}, userEnv(user, d.baseEnv, unattended())
+	set, base := env{}, userEnv(user, d.defaults, unattended(), d.baseEnv)
 	var unset []string
 	for name := range s.Env {
 		if value, ok := base[name]; ok {
@@ -198,4 +202,32 @@ func (d *daemon) remember(s *session, e *execution) shell.State {
 		}
 	}
 	return s.State
+}
+
+func (d *daemon) listSessions(*wire.Stream, *wire.Request) (*wire.Reply, error) {
+	d.settleUnlessFrozen(d.stopping)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	reply := &wire.Reply{}
+	for _, name := range slices.Sorted(maps.Keys(d.sessions)) {
+		if s := d.sessions[name]; s.begun {
+			reply.Sessions = append(reply.Sessions, wire.Session{Name: name, Dir: s.State.Dir})
+		}
+	}
+	return reply, nil
+}
+
+// resetSession puts a new session in the place of the old. A command that is still
+// running merges its changes into the old one, so it cannot undo the reset.
+func (d *daemon) resetSession(_ *wire.Stream, req *wire.Request) (*wire.Reply, error) {
+	if req.Command == nil {
+		return nil, errNoCommand
+	}
+	d.mu.Lock()
+	if name := req.Command.Session; d.sessions[name] != nil {
+		d.sessions[name] = &session{Name: name}
+	}
+	d.mu.Unlock()
+	d.save(false) // a full disk must not stand in the way
+	return &wire.Reply{}, nil
 }

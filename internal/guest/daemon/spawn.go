@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/proc"
+	"github.com/hutch-sandbox/hutch/internal/guest/shell"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
@@ -92,16 +93,10 @@ func describeSpawnFailure(spec proc.Spec, err error) error {
 
 const pathKeeper = wire.RunDir + "/keep-path.bash"
 
-// keepPathScript puts what the profiles dropped from PATH back in front.
-const keepPathScript = `__hutch_lost= __hutch_rest=${__hutch_path-}:
-while [ -n "$__hutch_rest" ]; do
-	__hutch_dir=${__hutch_rest%%:*} __hutch_rest=${__hutch_rest#*:}
-	case :$PATH:: in *:"$__hutch_dir":*) ;; *) __hutch_lost+=$__hutch_dir: ;; esac
-done
-PATH=$__hutch_lost$PATH
+// keepPathScript runs after the profiles, and then leaves no trace.
+const keepPathScript = shell.RestorePath + `
 [ "${BASH_ENV-}" != ` + pathKeeper + ` ] || unset BASH_ENV
 [ "${PROMPT_COMMAND-}" != ". ` + pathKeeper + `" ] || unset PROMPT_COMMAND
-unset __hutch_lost __hutch_rest __hutch_dir __hutch_path
 `
 
 // keepPath has a login bash restore the image's PATH, which Debian's profile

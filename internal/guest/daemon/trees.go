@@ -16,10 +16,10 @@ import (
 // treeOptions are the options that a request asks for. What an exact copy cannot
 // keep becomes a notice in reply.
 func treeOptions(ctx context.Context, r fileRequest, reply *wire.Reply) tree.Options {
-	o := tree.Options{Exact: r.System, Keep: r.Keep, KeepTop: r.KeepTop, Context: ctx}
+	o := tree.Options{Exact: r.System, Keep: r.Keep, KeepTop: r.KeepTop, Skip: wire.Strings(r.Skip), Context: ctx}
 	o.Lost = func(sentence string) { reply.Notices = addNotice(reply.Notices, sentence) }
-	for _, skip := range r.Skip {
-		o.Skip = append(o.Skip, string(skip))
+	if r.Owner != nil {
+		o.Owner = &[2]int{r.Owner.UID, r.Owner.GID}
 	}
 	return o
 }

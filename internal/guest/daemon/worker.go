@@ -3,6 +3,8 @@
 package daemon
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -184,6 +186,22 @@ func (w *worker) proceed() byte {
 		w.control.Read(answer[:])
 	}
 	return answer[0]
+}
+
+// A complaint is what a shell printed before it died without beginning its command.
+type complaint string
+
+func (c complaint) Error() string { return string(c) }
+
+// complaint returns nil if the shell has printed nothing.
+func (w *worker) complaint() error {
+	out := cmp.Or(w.stderr, w.stdout)
+	out.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
+	buf := make([]byte, 300)
+	if n, _ := out.Read(buf); n > 0 {
+		return complaint(bytes.TrimSpace(buf[:n]))
+	}
+	return nil
 }
 
 // hear returns the shell's next byte on its FIFO, or 0 if it has exited without one.

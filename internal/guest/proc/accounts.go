@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 )
 
 // Accounts are the account files as they were at one moment.
@@ -42,6 +44,32 @@ func (a Accounts) Add(name, home, shell string) error {
 		return err
 	}
 	return appendRecord("/etc/passwd", a.passwd, fmt.Sprintf("%s:*:%d:%s::%s:%s", name, id, gid, home, shell))
+}
+
+// Has reports whether uid has an account.
+func (a Accounts) Has(uid uint32) bool {
+	return findRecord(a.passwd, strconv.FormatUint(uint64(uid), 10), 3) != nil
+}
+
+// Ensure makes an account and a group for the host's user, unless their numbers have them.
+// They take that user's name if it is plain and free.
+func (a Accounts) Ensure(user wire.Owner, home, shell string) error {
+	name := func(file string, id int) string {
+		plain := user.Name != "" && strings.Trim(user.Name, "abcdefghijklmnopqrstuvwxyz0123456789_-.") == "" && user.Name[0] >= '_'
+		if plain && findRecord(file, user.Name, 3) == nil {
+			return user.Name
+		}
+		return fmt.Sprint("user", id)
+	}
+	if findRecord(a.group, strconv.Itoa(user.GID), 3) == nil {
+		if err := appendRecord("/etc/group", a.group, fmt.Sprintf("%s:*:%d:", name(a.group, user.GID), user.GID)); err != nil {
+			return err
+		}
+	}
+	if a.Has(uint32(user.UID)) {
+		return nil
+	}
+	return appendRecord("/etc/passwd", a.passwd, fmt.Sprintf("%s:*:%d:%d::%s:%s", name(a.passwd, user.UID), user.UID, user.GID, home, shell))
 }
 
 func appendRecord(path, old, record string) error {

@@ -58,7 +58,7 @@ func (g Gauge) Below(n int64) bool {
 
 // MemoryLimit is in bytes, or 0.
 func (g Gauge) MemoryLimit() int64 {
-	if limit := sum(g.memoryLimit); limit < 1<<50 { // how version 1 says none
+	if limit := sum(g.memoryLimit); limit < noLimit {
 		return limit
 	}
 	return 0

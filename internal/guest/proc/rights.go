@@ -4,9 +4,11 @@ package proc
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 )
@@ -50,10 +52,36 @@ func canSwitch() bool { return os.Getuid() == shieldUID }
 
 // CanBe says why the guest cannot act as u, if it cannot.
 func CanBe(u User) error {
-	if canSwitch() || u.isSelf() {
+	switch {
+	case u.isSelf() || canSwitch() && canSetGroups():
 		return nil
+	case os.Geteuid() == 0:
+		return fmt.Errorf("this sandbox lacks the capability SETUID or SETGID, and cannot act as uid %d, gid %d; leave the user out, or add both in extra_args", u.UID, u.GID)
 	}
-	return fmt.Errorf("this sandbox runs everything as uid %d and cannot act as uid %d, gid %d; leave the user out, or make a sandbox without host_user", os.Geteuid(), u.UID, u.GID)
+	return fmt.Errorf("this sandbox runs everything as uid %d and cannot act as uid %d, gid %d. To install packages, build them into the image, "+
+		"or make a sandbox without host_user: what root makes under mount_cwd becomes yours there too", os.Geteuid(), u.UID, u.GID)
+}
+
+var canSetGroups = sync.OnceValue(func() bool { return capabilities("CapPrm")&(1<<capSetGID) != 0 })
+
+// Bystander is a user that the guest can act as, and that nothing else runs as if that can be.
+func Bystander() User {
+	if canSwitch() && canSetGroups() {
+		return User{UID: shieldUID, GID: shieldUID}
+	}
+	return Self()
+}
+
+// Become makes the whole process u's, for good.
+func Become(u User) error {
+	var groups []int
+	for _, gid := range u.Groups {
+		groups = append(groups, int(gid))
+	}
+	if err := cmp.Or(syscall.Setgroups(groups), syscall.Setgid(int(u.GID)), syscall.Setuid(int(u.UID))); err != nil {
+		return fmt.Errorf("cannot become uid %d, gid %d: %w", u.UID, u.GID, err)
+	}
+	return nil
 }
 
 // As calls f on a thread that has u's rights and no others. Calls do not nest.

@@ -109,7 +109,7 @@ func (p *Parent) Start(s Spec) (*Process, error) {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
 	if canSwitch() {
-		attr.Sys.Credential = &syscall.Credential{Uid: s.User.UID, Gid: s.User.GID, Groups: s.User.Groups}
+		attr.Sys.Credential = &syscall.Credential{Uid: s.User.UID, Gid: s.User.GID, Groups: s.User.Groups, NoSetGroups: !canSetGroups()}
 	}
 	p.gate.Enter(nil)
 	defer p.gate.Leave()

@@ -53,6 +53,21 @@ func readEntry(pid int, buf []byte) (Entry, bool) {
 	return e, ok
 }
 
+// Dying reports whether a process has ended, or has a SIGKILL waiting.
+func Dying(pid int) bool {
+	status := readWhole("/proc/" + strconv.Itoa(pid) + "/status")
+	pending := statusMask(status, "ShdPnd") | statusMask(status, "SigPnd")
+	return status == "" || strings.Contains(status, "State:\tZ") || pending&(1<<(syscall.SIGKILL-1)) != 0
+}
+
+// statusMask returns a field of /proc/PID/status that is a set of bits.
+func statusMask(status, field string) uint64 {
+	_, rest, _ := strings.Cut(status, "\n"+field+":\t")
+	digits, _, _ := strings.Cut(rest, "\n")
+	mask, _ := strconv.ParseUint(digits, 16, 64)
+	return mask
+}
+
 // statFields returns the fields of /proc/PID/stat from the state onwards. The name
 // comes before the last parenthesis, and may hold anything.
 func statFields(stat string) []string {

@@ -176,24 +176,45 @@ func Exec(bash bool, argv []wire.Text) string {
 	return b.String()
 }
 
-// Login is a script that reads the login profiles, and then puts the entries
-// of path back in front of whatever they added.
+// Login is a script that reads what bash -l does, and then puts back the entries of
+// path that the profiles have dropped.
 func Login(bash bool, path string) string {
-	profiles := `"$HOME/.profile"`
+	profiles, last := `"$HOME/.profile"`, ""
 	if bash {
 		profiles = `"$HOME/.bash_profile" "$HOME/.bash_login" ` + profiles
+		last = `eval "__hutch_file=\"${BASH_ENV-}\""; [ -r "$__hutch_file" ] && . "$__hutch_file"` + "\n"
 	}
 	return `[ -r /etc/profile ] && . /etc/profile
 for __hutch_file in ` + profiles + `; do
 	if [ -r "$__hutch_file" ]; then . "$__hutch_file"; break; fi
 done
-__hutch_path=` + Quote(path) + ` __hutch_rest=${PATH-}:
-while [ -n "$__hutch_rest" ]; do
-	__hutch_dir=${__hutch_rest%%:*} __hutch_rest=${__hutch_rest#*:}
-	case :$__hutch_path:: in *:"$__hutch_dir":*) ;; *) __hutch_path=$__hutch_path:$__hutch_dir ;; esac
-done
-export PATH="$__hutch_path"`
+` + last + "__hutch_path=" + Quote(path) + "\n" + RestorePath
 }
+
+// RestorePath is a script that gives PATH each entry of $__hutch_path that it lacks.
+// Debian's profile replaces PATH with the system's directories, and others then add to
+// it. What they have put in front of those directories stays first, and a lost entry
+// goes after the one that it followed.
+const RestorePath = `__hutch_front= __hutch_back=${PATH:+$PATH:} __hutch_path=${__hutch_path-}:
+while [ -n "$__hutch_back" ]; do
+	__hutch_dir=${__hutch_back%%:*}
+	case $__hutch_dir in /usr/local/sbin | /usr/local/bin | /usr/sbin | /usr/bin | /sbin | /bin) break ;; esac
+	__hutch_front=$__hutch_front$__hutch_dir: __hutch_back=${__hutch_back#*:}
+done
+while [ -n "$__hutch_path" ]; do
+	__hutch_dir=${__hutch_path%%:*} __hutch_path=${__hutch_path#*:}
+	case :$__hutch_front$__hutch_back in
+	*:"$__hutch_dir":*)
+		until case :$__hutch_front in *:"$__hutch_dir":*) ;; *) ! : ;; esac do
+			__hutch_front=$__hutch_front${__hutch_back%%:*}: __hutch_back=${__hutch_back#*:}
+		done
+		;;
+	*) __hutch_front=$__hutch_front${__hutch_dir:+$__hutch_dir:} ;;
+	esac
+done
+PATH=$__hutch_front$__hutch_back
+export PATH="${PATH%:}"
+unset __hutch_front __hutch_back __hutch_dir __hutch_path`
 
 // Interactive is the start-up file of a shell that a person will type in. It
 // empties itself, because it holds the forwarded variables.

@@ -159,9 +159,16 @@ func (t *task) setAttrs(d dir, name string, f *os.File, a attrs, stale bool, los
 		return err
 	}
 	if t.Exact {
-		return a.apply(f, stale, lose)
+		return t.owned(a).apply(f, stale, lose)
 	}
 	return f.Chmod(a.mode.Perm())
+}
+
+func (t *task) owned(a attrs) attrs {
+	if t.Owner != nil {
+		a.uid, a.gid = t.Owner[0], t.Owner[1]
+	}
+	return a
 }
 
 // add makes a file here that is not a directory. It replaces what has the name,
@@ -245,6 +252,7 @@ func (b *builder) setLinkAttrs(name string, a attrs, lose loser) {
 	if !b.Exact {
 		return
 	}
+	a = b.owned(a)
 	if err := b.here().lchown(name, a.uid, a.gid); err != nil {
 		lose("the owner of", err)
 	}

@@ -30,6 +30,8 @@ type Options struct {
 	Keep bool
 	// KeepTop leaves a top directory that exists with its own attributes.
 	KeepTop bool
+	// Owner, if set, is the uid and gid that an Exact copy gives to all that it makes.
+	Owner *[2]int
 	// Dense makes Pack write holes as zeros, for a reader that refuses sparse files.
 	Dense bool
 	// Skip lists relative paths to leave alone, with all that is under them.

@@ -1,6 +1,6 @@
 // Package wire is the protocol between hutch and its guest. This file is the
-// specification, with stateless.go for the exchanges that exist for E2B, and worktree.go
-// for those of projects.
+// specification, with stateless.go for the exchanges that exist for E2B, worktree.go for
+// those of projects, and image.go for those that look at the image and the container.
 //
 // # Frames
 //
@@ -93,6 +93,10 @@ const (
 	Bundle      = RunDir + "/ca-bundle.pem"
 	AptConf     = RunDir + "/apt.conf"
 
+	// TempDir is on disk, for temporary files that are too large for /tmp. It is not under
+	// Root, because many tools pass over any path that has a hidden directory in it.
+	TempDir = "/var/hutch-tmp"
+
 	// ProxyAddr is where the guest accepts proxy clients.
 	ProxyAddr = "127.0.0.1:43128"
 )
@@ -121,6 +125,23 @@ type Boot struct {
 	// fill the mounts first. The guest starts it at the first OpHello without Hold,
 	// or at the first request that needs a process.
 	Held bool `json:"held,omitzero"`
+
+	Seeds []Seed `json:"seeds,omitzero"`
+	// InLayer has the directories that would be hutch's mounts, but are left as the image has them.
+	InLayer []string `json:"in_layer,omitzero"`
+	// Capable is as in [Survey].
+	Capable []Text `json:"capable,omitzero"`
+	// TempDir makes the directory of that name the default TMPDIR, and empties it at each start.
+	TempDir bool `json:"temp_dir,omitzero"`
+	// HostUser is set if the guest runs as the host's user, who then needs an account.
+	HostUser *Owner   `json:"host_user,omitzero"`
+	HostDir  *HostDir `json:"host_dir,omitzero"`
+	// Privileged says that commands have Docker's default privileges.
+	Privileged bool `json:"privileged,omitzero"`
+	// InitUser is who runs the image's own init, and InitKills says that the container has
+	// CAP_KILL for the sake of that init alone.
+	InitUser  string `json:"init_user,omitzero"`
+	InitKills bool   `json:"init_kills,omitzero"`
 }
 
 // Settings are those that change in place.
@@ -164,6 +185,10 @@ const (
 	OpRun Op = "run"
 	// OpStart runs Command as a job, and replies with one entry in Jobs.
 	OpStart Op = "start"
+
+	OpSessions Op = "sessions" // replies with the Sessions that have begun
+	// OpReset forgets the state of Command's Session, so that its next command begins it anew.
+	OpReset Op = "reset"
 
 	OpJobs   Op = "jobs"   // replies with all Jobs, or the one named
 	OpLog    Op = "log"    // sends Data and End, with a Reply of the Offset first and after each gap
@@ -228,6 +253,9 @@ type Request struct {
 	Skip   []Text `json:"skip,omitzero"`  // paths under Path to leave alone
 	// KeepTop makes OpUnpack leave the owner and mode of Path itself as they are.
 	KeepTop bool `json:"keep_top,omitzero"`
+	// Owner, if set, gets all that OpCopy makes.
+	Owner *Owner `json:"owner,omitzero"`
+	Paths []Text `json:"paths,omitzero"`
 
 	Host string `json:"host,omitzero"`
 	Port int    `json:"port,omitzero"`
@@ -275,6 +303,10 @@ type Reply struct {
 	Busy    bool     `json:"busy,omitzero"`
 	Ports   []int    `json:"ports,omitzero"`
 
+	Sessions []Session `json:"sessions,omitzero"`
+	Survey   *Survey   `json:"survey,omitzero"`
+	Measures *Measures `json:"measures,omitzero"`
+
 	Outcome
 }
 
@@ -285,6 +317,12 @@ type Exit struct {
 	TimedOut bool   `json:"timed_out,omitzero"`
 	Job      string `json:"job,omitzero"`   // it has not ended, and goes on as this job
 	Saved    string `json:"saved,omitzero"` // the file that holds its output
+}
+
+// Session describes a session.
+type Session struct {
+	Name Text `json:"name"`
+	Dir  Text `json:"dir"`
 }
 
 // Job describes a job.

@@ -27,6 +27,22 @@ func (t *Text) UnmarshalText(b []byte) error {
 	return err
 }
 
+// Texts converts a list of strings.
+func Texts(list []string) (texts []Text) {
+	for _, s := range list {
+		texts = append(texts, Text(s))
+	}
+	return texts
+}
+
+// Strings is the inverse of Texts.
+func Strings(texts []Text) (list []string) {
+	for _, t := range texts {
+		list = append(list, string(t))
+	}
+	return list
+}
+
 // SignalNumber returns the number in Linux of one of this system's signals. It reports
 // false for a signal that not every Unix has.
 func SignalNumber(sig os.Signal) (int, bool) {

@@ -50,6 +50,9 @@ func (d Dirs) EnvFile() string { return filepath.Join(d.Config, ".env") }
 // Egress holds the CA, the tokens, the saved rules and the audit log.
 func (d Dirs) Egress() string { return filepath.Join(d.Data, "egress") }
 
+// Surveys holds what has been found out about images.
+func (d Dirs) Surveys() string { return filepath.Join(d.Cache, "surveys") }
+
 // TempPattern matches the temporary files of WriteFile, which a kill can leave behind.
 const TempPattern = ".new-*"
 

@@ -27,8 +27,9 @@ type Input struct {
 	// VolumePrefix, if set, keeps the persistent files in the named volumes
 	// PREFIX-home and PREFIX-workspace and not under PersistDir.
 	VolumePrefix string
-	// KeepHome leaves /home as the image has it, even without persistence.
-	KeepHome bool
+	// Contents says what the image has in each of the Covered directories. It is nil if
+	// that is not known, and then none is covered by a mount in memory.
+	Contents map[string]Content
 	// NoQuota says that the engine has just refused a disk quota.
 	NoQuota bool
 }
@@ -42,13 +43,17 @@ type Plan struct {
 	User string
 	// Supervised says that the image's own init, s6-overlay, must be PID 1.
 	Supervised bool
+	// InitKills says that the container has CAP_KILL only so that its init can stop services.
+	InitKills bool
 	// Workdir is where sessions start. It may begin with "~".
 	Workdir string
 	// HostDirMount is where Settings.HostDir is in the container, if anywhere.
 	HostDirMount string
 	// Own are hutch's mounts that hold the user's files. The caller creates
 	// the sources of those that are binds.
-	Own     []engine.Mount
+	Own []engine.Mount
+	// Scratch are its other mounts, whose files nobody keeps.
+	Scratch []engine.Mount
 	Notices []string
 }
 
@@ -87,12 +92,29 @@ func Build(in Input) (*Plan, error) {
 	if err := p.setMounts(in); err != nil {
 		return nil, err
 	}
-	p.Workdir = Workdir(s, in.DefaultWorkdir, p.HostDirMount)
-	if value(s.SnapCompat) {
-		p.noticef("snap_compat is on, so the sandbox runs without no-new-privileges")
+	p.Workdir = Workdir(s, in.Image, in.DefaultWorkdir, p.HostDirMount)
+	p.Notices = append(p.Notices, weakenings(s, p.Spec)...)
+	if p.InitKills = p.Supervised && !hasCap(p.Spec, "KILL"); p.InitKills {
+		p.Spec.CapAdd = append(p.Spec.CapAdd, "KILL")
 	}
-	p.Notices = append(p.Notices, runflags.Weakenings(p.Spec)...)
 	return p, nil
+}
+
+// dockerCapabilities are Docker's default ones. Podman's are fewer, so they are spelt out.
+var dockerCapabilities = []string{
+	"DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID",
+	"AUDIT_WRITE", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETPCAP", "SYS_CHROOT",
+}
+
+// weakenings has a notice for each way in which a container is less closed than by default.
+func weakenings(s Settings, spec engine.Spec) (notices []string) {
+	if s.Privileges == PrivilegesDocker {
+		notices = append(notices, "privileges is docker, so the sandbox has Docker's default capabilities and setuid programs work, which weakens its isolation")
+		spec.CapAdd = slices.DeleteFunc(slices.Clone(spec.CapAdd), func(name string) bool { return slices.Contains(dockerCapabilities, name) })
+	} else if value(s.SnapCompat) {
+		notices = append(notices, "snap_compat is on, so the sandbox runs without no-new-privileges")
+	}
+	return append(notices, runflags.Weakenings(spec)...)
 }
 
 func checkImage(ref string, image engine.Image) error {
@@ -123,10 +145,12 @@ func hardened(s Settings) engine.Spec {
 	if !value(s.HostUser) {
 		spec.CapAdd = append(spec.CapAdd, "SETUID", "SETGID")
 	} else if _, stated := s.Env["HOME"]; !stated {
-		// The image has no account for the host's uid, and so no home.
+		// The image has no home for the host's uid.
 		spec.Env = []string{"HOME=" + homeDir}
 	}
-	if !value(s.SnapCompat) {
+	if s.Privileges == PrivilegesDocker {
+		spec.CapAdd = slices.Clone(dockerCapabilities)
+	} else if !value(s.SnapCompat) {
 		spec.SecurityOpt = []string{"no-new-privileges"}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
@@ -167,15 +191,15 @@ func (p *Plan) setUser(in Input) error {
 			return fmt.Errorf("host_user is on, but extra_args has --user %s; remove one of them", asked)
 		}
 		if in.Facts.Rootless {
-			caller = "0:0" // which a rootless engine maps to the caller
+			caller = rootUser // which a rootless engine maps to the caller
 		}
 		p.User, p.Spec.User = caller, caller
-	case p.Supervised:
-		p.Spec.User = in.Image.User
-	case p.User != "" && !(hasCap(p.Spec, "SETUID") && hasCap(p.Spec, "SETGID")):
-		p.Spec.User = p.User // root could not become that user
+	case hasCap(p.Spec, "SETUID") && hasCap(p.Spec, "SETGID"):
+		p.Spec.User = rootUser
+	case p.Supervised: // here and below, root could not become the user
+		p.Spec.User = cmp.Or(in.Image.User, rootUser)
 	default:
-		p.Spec.User = "0:0"
+		p.Spec.User = cmp.Or(p.User, rootUser)
 	}
 	return nil
 }
@@ -186,7 +210,10 @@ func hasCap(spec engine.Spec, name string) bool {
 
 // Workdir returns where sessions start, given a default ("" for hutch's) and
 // [Plan.HostDirMount]. It follows the host's directory to where that landed.
-func Workdir(s Settings, fallback, hostDirMount string) string {
+func Workdir(s Settings, image engine.Image, fallback, hostDirMount string) string {
+	if s.Layout == LayoutImage {
+		fallback = path.Join("/", image.WorkingDir)
+	}
 	if hostDirMount == "" {
 		return cmp.Or(s.Workdir, fallback, workspaceDir)
 	}

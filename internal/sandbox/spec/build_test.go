@@ -20,7 +20,7 @@ func input(t rapid.TB, s Settings) Input {
 		Facts: engine.Facts{Name: "Docker", CPUs: 4, Runtimes: []string{"runsc", "runc"},
 			CPULimit: true, MemoryLimit: true, SwapLimit: true, PIDsLimit: true, DiskQuota: true},
 		Image: engine.Image{OS: "linux", Arch: "arm64"},
-		Host:  hostAt("/"),
+		Host:  hostAt("/"), Contents: map[string]Content{},
 	}
 }
 
@@ -66,15 +66,52 @@ func tree(t *testing.T, names ...string) string {
 
 func TestDefaultPlan(t *testing.T) {
 	own := []engine.Mount{{Kind: engine.Bind, Source: "/p/home", Target: "/root"}, {Kind: engine.Bind, Source: "/p/workspace", Target: "/workspace"}}
-	equal(t, *build(t, input(t, Settings{})), Plan{Workdir: "/workspace", Own: own, Spec: engine.Spec{
+	scratch := []engine.Mount{
+		{Kind: engine.Tmpfs, Target: "/tmp", Options: []string{"exec", "nosuid", "size=512m"}},
+		{Kind: engine.Tmpfs, Target: "/var/tmp", Options: []string{"noexec", "nosuid", "size=256m"}},
+		{Kind: engine.Tmpfs, Target: "/run", Options: []string{"noexec", "nosuid", "size=64m"}},
+	}
+	equal(t, *build(t, input(t, Settings{})), Plan{Workdir: "/workspace", Own: own, Scratch: scratch, Spec: engine.Spec{
 		Image: "img", User: "0:0", Limits: engine.Limits{PIDs: 2048}, ShmSize: 1 << 30,
 		CapDrop: []string{"ALL"}, CapAdd: []string{"DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID"},
-		SecurityOpt: []string{"no-new-privileges"},
-		Mounts: append(own,
-			engine.Mount{Kind: engine.Tmpfs, Target: "/tmp", Options: []string{"exec", "nosuid", "size=512m"}},
-			engine.Mount{Kind: engine.Tmpfs, Target: "/var/tmp", Options: []string{"noexec", "nosuid", "size=256m"}},
-			engine.Mount{Kind: engine.Tmpfs, Target: "/run", Options: []string{"noexec", "nosuid", "size=64m"}}),
+		SecurityOpt: []string{"no-new-privileges"}, Mounts: append(own, scratch...),
 	}})
+}
+
+func TestNoMountInMemoryHidesWhatItCannotBeGiven(t *testing.T) {
+	all := map[string]Content{"/root": Small, "/workspace": Small, "/home": Small, "/tmp": Empty, "/var/tmp": Small, "/run": Small}
+	much := map[string]Content{"/root": Large, "/workspace": Other, "/run": Large}
+	for name, c := range map[string]struct {
+		settings Settings
+		contents map[string]Content
+		want     string
+	}{
+		"little":             {Settings{Persist: new(false)}, all, "tmpfs /root, tmpfs /workspace, tmpfs /home, tmpfs /tmp, tmpfs /var/tmp, tmpfs /run"},
+		"much":               {Settings{Persist: new(false)}, much, "tmpfs /home, tmpfs /tmp, tmpfs /var/tmp"},
+		"much, persistent":   {Settings{}, much, "bind /root, bind /workspace, tmpfs /tmp, tmpfs /var/tmp"},
+		"unknown":            {Settings{}, nil, "bind /root, bind /workspace"},
+		"a guest not root":   {Settings{Persist: new(false), HostUser: new(true)}, all, "tmpfs /root, tmpfs /workspace, tmpfs /tmp"},
+		"the image's layout": {Settings{Layout: LayoutImage}, all, ""},
+		"a read-only root":   {Settings{ExtraArgs: []string{"--read-only"}}, much, "bind /root, bind /workspace, tmpfs /tmp, tmpfs /var/tmp, volume /run, volume /.hutch"},
+	} {
+		in := input(t, c.settings)
+		in.Contents = c.contents
+		var got []string
+		for _, m := range build(t, in).Spec.Mounts {
+			got = append(got, string(m.Kind)+" "+m.Target)
+		}
+		if strings.Join(got, ", ") != c.want {
+			t.Errorf("%s: got %q, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestDockersPrivilegesDrawOneNotice(t *testing.T) {
+	p := build(t, input(t, Settings{Privileges: " Docker", Persist: new(false), ExtraArgs: []string{"--cap-add=SYS_PTRACE"}}))
+	equal(t, len(p.Spec.CapAdd), 14+1)
+	equal(t, p.Spec.SecurityOpt, nil)
+	equal(t, p.at("/workspace").Options[1], "suid")
+	wantNotices(t, p.Notices, "privileges is docker", "SYS_PTRACE")
 }
 
 func TestExtraArgsComeLast(t *testing.T) {
@@ -145,7 +182,7 @@ func TestUsers(t *testing.T) {
 
 	in = input(t, Settings{})
 	in.Image.Entrypoint = []string{"/init"}
-	equal(t, users(in), [2]string{"", ""})
+	equal(t, users(in), [2]string{"0:0", ""})
 	equal(t, build(t, in).Supervised, true)
 	equal(t, build(t, in).at("/run").Options[0], "exec")
 

@@ -41,11 +41,16 @@ func Compare(was, now Settings) Drift {
 	if sameImage(was.Image, now.Image) {
 		now.Image = was.Image
 	}
-	if !*was.Persist || !*now.Persist {
+	if !was.Persistent() || !now.Persistent() {
 		now.PersistDir = was.PersistDir
 	}
 	if was.Runtime == "" && now.Runtime == "runc" {
 		now.Runtime = ""
+	}
+	// With every file in the layer, a container that is replaced unasked would take the work in its WORKDIR.
+	replaceable := was.Layout != LayoutImage
+	if !replaceable {
+		now.Persist = was.Persist
 	}
 	var d Drift
 	for _, f := range fields {
@@ -58,11 +63,11 @@ func Compare(was, now Settings) Drift {
 		case change == "" || f.change == changeInGuest:
 		case f.change == changeLimit:
 			d.Limits = append(d.Limits, f.key)
-		case f.change == changeImage:
+		case f.change == changeImage && replaceable:
 			d.Image = true
-		case f.change == changeNetwork && Tighter(now.Network, was.Network):
+		case f.change == changeNetwork && Tighter(now.Network, was.Network) && replaceable:
 			d.Tightened = true
-		case f.change == changeNetwork, f.change == changeRefused:
+		default:
 			d.Refused = append(d.Refused, fmt.Sprintf("%s (%s)", f.key, change))
 		}
 	}
@@ -119,6 +124,7 @@ func (s Settings) effective() Settings {
 	s.ShmSize = max(cmp.Or(s.ShmSize, defaultShmSize), 0)
 	s.Network = cmp.Or(s.Network, networkOpen)
 	s.Persist = cmp.Or(s.Persist, new(true))
+	s.Layout, s.Privileges = cmp.Or(s.Layout, LayoutHutch), cmp.Or(s.Privileges, PrivilegesMinimal)
 	return s.projectInEffect()
 }
 

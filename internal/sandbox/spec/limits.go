@@ -71,6 +71,10 @@ func Limits(s Settings, defaults engine.Limits, facts engine.Facts, h Host) (eng
 		PIDs:   max(cmp.Or(s.PIDs, defaults.PIDs, defaultPIDs), 0),
 	}
 	name := cmp.Or(facts.Name, "the engine")
+	var how string
+	if facts.Rootless {
+		how = " (a rootless engine gets it from cgroup v2 and a systemd session, which loginctl enable-linger keeps)"
+	}
 	var notices []string
 	for _, limit := range []struct {
 		key, controller string
@@ -85,8 +89,8 @@ func Limits(s Settings, defaults engine.Limits, facts engine.Facts, h Host) (eng
 			continue
 		}
 		if limit.stated {
-			return engine.Limits{}, nil, fmt.Errorf("%s: %s cannot enforce this limit here; give it the %s cgroup controller, or set %[1]s to unlimited",
-				limit.key, name, limit.controller)
+			return engine.Limits{}, nil, fmt.Errorf("%s: %s cannot enforce this limit here; give it the %s cgroup controller%s, or set %[1]s to unlimited",
+				limit.key, name, limit.controller, how)
 		}
 		limit.lift()
 		notice := fmt.Sprintf("the sandbox has no %s limit, because %s lacks the %s cgroup controller", limit.key, name, limit.controller)

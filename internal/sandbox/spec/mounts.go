@@ -1,14 +1,11 @@
 package spec
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/runflags"
@@ -59,19 +56,7 @@ func (p *Plan) setMounts(in Input) (err error) {
 			return err
 		}
 	}
-	for _, m := range p.ownMounts(in) {
-		if p.add(m) {
-			p.Own = append(p.Own, m)
-		}
-	}
-	// The engines add noexec unless exec is written.
-	p.add(tmpfs("/tmp", "exec", "512m"))
-	p.add(tmpfs("/var/tmp", "noexec", "256m"))
-	if p.Supervised {
-		p.add(p.owned(tmpfs("/run", "exec", "64m"), in))
-	} else {
-		p.add(tmpfs("/run", "noexec", "64m"))
-	}
+	p.addLayout(in)
 	if p.Spec.ReadOnly {
 		p.add(engine.Mount{Kind: engine.Volume, Target: guestDir})
 	}
@@ -121,41 +106,6 @@ func (p *Plan) checkBinds(h Host) error {
 		}
 	}
 	return nil
-}
-
-// ownMounts are the places for the user's files.
-func (p *Plan) ownMounts(in Input) []engine.Mount {
-	if !*cmp.Or(in.Settings.Persist, new(true)) {
-		own := []engine.Mount{p.owned(tmpfs(homeDir, "exec", "1g"), in), p.owned(tmpfs(workspaceDir, "exec", "10g"), in)}
-		if !in.KeepHome {
-			own = append(own, p.owned(tmpfs("/home", "exec", "1g"), in))
-		}
-		return own
-	}
-	lasting := func(name, target string) engine.Mount {
-		if in.VolumePrefix != "" {
-			return engine.Mount{Kind: engine.Volume, Source: in.VolumePrefix + "-" + name, Target: target}
-		}
-		m := engine.Mount{Kind: engine.Bind, Source: filepath.Join(in.Settings.PersistDir, name), Target: target}
-		if in.Facts.SELinux {
-			m.Options = []string{"z"}
-		}
-		return m
-	}
-	return []engine.Mount{lasting("home", homeDir), lasting("workspace", workspaceDir)}
-}
-
-func tmpfs(target, exec, size string) engine.Mount {
-	return engine.Mount{Kind: engine.Tmpfs, Target: target, Options: []string{exec, "nosuid", "size=" + size}}
-}
-
-// owned gives a tmpfs to the host user. It takes its mode from the directory
-// that it covers, 0700 for /root, and no root process runs to change that.
-func (p *Plan) owned(m engine.Mount, in Input) engine.Mount {
-	if uid, gid, _ := strings.Cut(p.User, ":"); value(in.Settings.HostUser) && uid != "0" {
-		m.Options = append(m.Options, "uid="+uid, "gid="+gid)
-	}
-	return m
 }
 
 // addReadOnly mounts those of the "SOURCE:TARGET" entries that are fit for it.

@@ -24,6 +24,8 @@ func (s Settings) Normalize(h Host) (Settings, error) {
 	s.Image = strings.TrimSpace(s.Image)
 	s.Runtime = strings.TrimSpace(s.Runtime)
 	s.Network = strings.ToLower(strings.TrimSpace(s.Network))
+	s.Layout = strings.ToLower(strings.TrimSpace(s.Layout))
+	s.Privileges = strings.ToLower(strings.TrimSpace(s.Privileges))
 	s.Env = maps.Clone(s.Env)
 	s.ExtraArgs = slices.Clone(s.ExtraArgs)
 	if err := cmp.Or(s.checkWords(), s.checkLimits(), s.checkEnv(), s.normalizeDirs(h), s.normalizeMounts(h)); err != nil {
@@ -52,6 +54,12 @@ func (s *Settings) checkWords() error {
 	}
 	if !slices.Contains([]string{"", networkOpen, networkNone, networkProxy}, s.Network) {
 		return fmt.Errorf("network: %q is not a network mode; use open, none or proxy", s.Network)
+	}
+	if !slices.Contains([]string{"", LayoutHutch, LayoutImage}, s.Layout) {
+		return fmt.Errorf("layout: %q is not a layout; use hutch or image", s.Layout)
+	}
+	if !slices.Contains([]string{"", PrivilegesMinimal, PrivilegesDocker}, s.Privileges) {
+		return fmt.Errorf("privileges: %q is not a set of privileges; use minimal or docker", s.Privileges)
 	}
 	if s.IdleTimeout < unlimited {
 		return fmt.Errorf("idle_timeout: %v is negative; use a duration such as 30m", s.IdleTimeout)

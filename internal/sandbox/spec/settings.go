@@ -29,6 +29,7 @@ type Settings struct {
 	Disk    int64   `json:"disk,omitzero" change:"recreate"`
 	ShmSize int64   `json:"shm_size,omitzero" change:"recreate"`
 
+	Layout     string `json:"layout,omitzero" change:"recreate"`
 	Persist    *bool  `json:"persist,omitzero" change:"recreate"`
 	PersistDir string `json:"persist_dir,omitzero" change:"recreate"`
 	// HostDir is the directory that mount_cwd mounts, or "" for none.
@@ -44,6 +45,7 @@ type Settings struct {
 	ProjectStart string `json:"project_start,omitzero" key:"-"`
 	History      *bool  `json:"history,omitzero" change:"guest"`
 
+	Privileges string   `json:"privileges,omitzero" change:"recreate"`
 	HostUser   *bool    `json:"host_user,omitzero" change:"recreate"`
 	SnapCompat *bool    `json:"snap_compat,omitzero" change:"recreate"`
 	Runtime    string   `json:"runtime,omitzero" change:"recreate"`
@@ -60,8 +62,18 @@ const (
 	networkNone  = "none"
 )
 
+// The values of Settings.Layout and Settings.Privileges.
+const (
+	LayoutHutch = "hutch"
+	LayoutImage = "image"
+
+	PrivilegesMinimal = "minimal"
+	PrivilegesDocker  = "docker"
+)
+
 const (
 	unlimited = -1
+	rootUser  = "0:0"
 
 	defaultPIDs    = 2048
 	defaultShmSize = 1 << 30

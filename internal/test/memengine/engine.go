@@ -37,6 +37,9 @@ const (
 type World struct {
 	// Remote makes the engine one that cannot see the host's directories.
 	Remote bool
+	// SELinux is the fact of that name, and Denial is why no guest can use a mount, if that is so.
+	SELinux bool
+	Denial  string
 
 	dir string
 
@@ -154,7 +157,10 @@ func (c *Client) Endpoint() string { return "memory:" }
 func (c *Client) CloseIdle()       {}
 
 func (c *Client) Facts(context.Context) (engine.Facts, error) {
-	return engine.Facts{Name: "Memory", Arch: "amd64", Remote: c.world.Remote, CPULimit: true, MemoryLimit: true, SwapLimit: true, PIDsLimit: true}, nil
+	return engine.Facts{
+		Name: "Memory", Arch: "amd64", Remote: c.world.Remote, SELinux: c.world.SELinux,
+		CPULimit: true, MemoryLimit: true, SwapLimit: true, PIDsLimit: true,
+	}, nil
 }
 
 func (c *Client) Find(ctx context.Context, name string) (found *engine.Container, err error) {

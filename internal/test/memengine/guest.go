@@ -37,10 +37,8 @@ func (g guest) handle(s *wire.Stream) {
 
 func (g guest) answer(s *wire.Stream, req *wire.Request) (err error) {
 	w := g.client.world
-	path, options := w.HostPath(g.container.ID, req.Path), tree.Options{Exact: true, KeepTop: req.KeepTop}
-	for _, skip := range req.Skip {
-		options.Skip = append(options.Skip, string(skip))
-	}
+	path := w.HostPath(g.container.ID, req.Path)
+	options := tree.Options{Exact: true, Keep: req.Keep, KeepTop: req.KeepTop, Skip: wire.Strings(req.Skip)}
 	if path == "" {
 		return engine.ErrNotFound
 	}
@@ -49,6 +47,18 @@ func (g guest) answer(s *wire.Stream, req *wire.Request) (err error) {
 	case wire.OpHello, wire.OpPing, wire.OpFlush:
 	case wire.OpFreeze:
 		g.freeze(s)
+	case wire.OpSurvey:
+		reply.Survey = &wire.Survey{}
+		for _, dir := range req.Paths {
+			if _, err := os.Stat(w.HostPath(g.container.ID, dir)); err == nil {
+				reply.Survey.Dirs = append(reply.Survey.Dirs, wire.SurveyedDir{Path: dir, Real: dir})
+			}
+		}
+	case wire.OpMeasure:
+		reply.Measures = &wire.Measures{}
+		for _, target := range wire.Strings(req.Paths) {
+			reply.Measures.Mounts = append(reply.Measures.Mounts, wire.Access{Target: target, CannotRead: w.Denial, CannotWrite: w.Denial})
+		}
 	case wire.OpStat:
 		var info fs.FileInfo
 		if info, err = os.Stat(path); err == nil {

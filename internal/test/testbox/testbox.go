@@ -3,6 +3,7 @@
 package testbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -40,8 +41,21 @@ func Config(t testing.TB, e testenv.Engine) hutch.Config {
 		Image: testenv.Debian, Endpoint: e.Endpoint, Runtime: e.Runtime, Home: testenv.TempDir(t),
 		Guest: func(string) ([]byte, error) { return guest() },
 	}
+	ShareSurveys(t, cfg.Home)
 	CleanUp(t, cfg)
 	return cfg
+}
+
+// ShareSurveys gives a new state directory the cache of what other tests have found
+// out about images, which spares its first sandbox a second container.
+func ShareSurveys(t testing.TB, stateDir string) {
+	t.Helper()
+	program, err := guest()
+	dirs, _ := home.Find(stateDir)
+	shared := filepath.Join(cacheDir(), fmt.Sprintf("surveys-%08x", crc32.ChecksumIEEE(program)))
+	if err := cmp.Or(err, os.MkdirAll(shared, 0o700), os.MkdirAll(dirs.Cache, 0o700), os.Symlink(shared, dirs.Surveys())); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // CleanUp purges the sandboxes of cfg's profile when the test ends.

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,14 +14,20 @@ import (
 // test ends.
 func (e Engine) Derive(t testing.TB, base string, changes ...string) string {
 	t.Helper()
+	return e.Build(t, base, "", changes...)
+}
+
+// Build is Derive for an image in which a script has first run, as root and with no network.
+func (e Engine) Build(t testing.TB, base, script string, changes ...string) string {
+	t.Helper()
 	id := randomID()
 	image := "hutch-test:derived-" + id
 	// The label gives each image an ID of its own.
 	changes = append([]string{"LABEL hutch-test=" + id}, changes...)
 	if e.Podman {
-		e.build(t, image, base, changes)
+		e.build(t, image, base, script, changes)
 	} else {
-		e.commit(t, image, base, changes)
+		e.commit(t, image, base, script, changes)
 	}
 	t.Cleanup(func() {
 		if _, err := e.TryCLI("rmi", "--force", image); err != nil {
@@ -30,10 +37,18 @@ func (e Engine) Derive(t testing.TB, base string, changes ...string) string {
 	return image
 }
 
-func (e Engine) commit(t testing.TB, image, base string, changes []string) {
+func (e Engine) commit(t testing.TB, image, base, script string, changes []string) {
 	t.Helper()
-	container := e.CLI(t, "create", base)
+	create := []string{"create", base}
+	if script != "" {
+		create = []string{"create", "--network=none", "--user=0", base, "sh", "-ec", script}
+		changes = append([]string{`CMD ["sh"]`}, changes...)
+	}
+	container := e.CLI(t, create...)
 	defer e.CLI(t, "rm", container)
+	if script != "" {
+		e.CLI(t, "start", "--attach", container)
+	}
 	args := []string{"commit"}
 	for _, change := range changes {
 		args = append(args, "--change", change)
@@ -43,14 +58,18 @@ func (e Engine) commit(t testing.TB, image, base string, changes []string) {
 
 // build is slower than commit, but Podman 4 cannot read the commit request of a
 // recent docker client.
-func (e Engine) build(t testing.TB, image, base string, changes []string) {
+func (e Engine) build(t testing.TB, image, base, script string, changes []string) {
 	t.Helper()
 	dir := t.TempDir()
+	if script != "" {
+		argv, _ := json.Marshal([]string{"sh", "-ec", script})
+		changes = append([]string{"RUN " + string(argv)}, changes...)
+	}
 	dockerfile := "FROM " + base + "\n" + strings.Join(changes, "\n") + "\n"
 	if err := os.WriteFile(filepath.Join(dir, "Dockerfile"), []byte(dockerfile), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := run(append(e.env(), "DOCKER_BUILDKIT=0"), "docker", "build", "--quiet", "--tag", image, dir); err != nil {
+	if _, err := run(append(e.env(), "DOCKER_BUILDKIT=0"), "docker", "build", "--quiet", "--network=none", "--tag", image, dir); err != nil {
 		t.Fatal(err)
 	}
 }
