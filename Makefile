@@ -2,7 +2,7 @@
 
 BUILD_FLAGS := -trimpath -tags embedguest
 
-.PHONY: build install try test test-kubernetes test-trixie test-vm lint bench soak fuzz engines-down release guests
+.PHONY: build install try test test-agents test-kubernetes test-trixie test-vm lint bench soak fuzz engines-down release guests
 
 build: guests
 	CGO_ENABLED=0 go build $(BUILD_FLAGS) -o bin/hutch ./cmd/hutch
@@ -15,6 +15,9 @@ try: build
 
 test:
 	@scripts/test
+
+test-agents: build
+	@scripts/test-agents
 
 test-kubernetes:
 	@scripts/test-kubernetes

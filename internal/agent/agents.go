@@ -84,6 +84,7 @@ func All() []Agent {
 				model_verbosity notice personality project_doc_fallback_filenames project_doc_max_bytes review_model service_tier tui web_search`,
 			Set: `{"approval_policy": "never", "sandbox_mode": "danger-full-access", "check_for_update_on_startup": false,
 				"cli_auth_credentials_store": "file", "openai_base_url": "{url}", "analytics": {"enabled": false},
+				"features": {"plugins": false, "apps": false}, "tui": {"show_tooltips": false},
 				"projects": {"{top}": {"trust_level": "trusted"}, "{dir}": {"trust_level": "trusted"}}}`,
 		}, {
 			// Codex reads a key from a variable only when it is headless.
@@ -118,7 +119,7 @@ func All() []Agent {
 		},
 		Keys:     append(modelKeys(), Key{Env: "OPENCODE_API_KEY", Host: "opencode.ai"}),
 		EveryKey: true,
-		Hosts:    []string{"models.opencode.ai", npmPreset}, // It installs its plug-ins when it starts.
+		Hosts:    []string{"models.opencode.ai", readOnly("@npm")}, // It installs its plug-ins when it starts.
 		Env:      map[string]string{"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"},
 		Flags:    []Flag{{"--auto"}},
 		Headless: "run",

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-const npmPreset = "@npm"
+// readOnly names the form of a preset that can fetch packages, and not publish them.
+func readOnly(preset string) string { return preset + "" }
 
 // registryFiles has, for each preset, the patterns of the files that show that a project uses it.
 var registryFiles = map[string]string{
@@ -17,7 +18,7 @@ var registryFiles = map[string]string{
 	"@crates":   "Cargo.toml",
 	"@go":       "go.mod",
 	"@maven":    "pom.xml build.gradle build.gradle.kts build.sbt",
-	npmPreset:   "package.json deno.json",
+	"@npm":      "package.json deno.json",
 	"@nuget":    "*.csproj *.fsproj *.sln",
 	"@pypi":     "pyproject.toml requirements*.txt setup.py Pipfile",
 	"@rubygems": "Gemfile *.gemspec",
@@ -29,20 +30,20 @@ const (
 	searchDirs  = 2000
 )
 
-// Registries returns the presets for the package registries that the files in and
+// Registries returns the read-only presets for the package registries that the files in and
 // a little below some directories use.
 func Registries(dirs ...string) (presets []string) {
 	for _, dir := range dirs {
 		for _, name := range fileNames(os.DirFS(dir)) {
 			for preset, patterns := range registryFiles {
-				if !slices.Contains(presets, preset) && matchesAny(patterns, name) {
-					presets = append(presets, preset)
+				if matchesAny(patterns, name) {
+					presets = append(presets, readOnly(preset))
 				}
 			}
 		}
 	}
 	slices.Sort(presets)
-	return presets
+	return slices.Compact(presets)
 }
 
 // fileNames lists the different names of the files near the top of a tree, level by level.
