@@ -23,7 +23,13 @@ func instructions(cfg hutch.Config) string {
 		}
 	}
 	project := "Work in " + cmp.Or(cfg.Workdir, cfg.Defaults.Workdir, "/workspace") + ". Only what the user has mounted is shared with their machine."
-	if cfg.MountCWD != nil && *cfg.MountCWD {
+	if cfg.Project == hutch.ProjectCopy {
+		project = "The shell starts in a copy of the user's project. They review your changes to it, and then apply them to their real files. " +
+			"Use its path in the sandbox, not the one on their machine."
+	} else if cfg.Project == hutch.ProjectLive {
+		project = "The user's project is mounted at /workspace, and changes to it are changes to their real files. Use that path, not the one " +
+			"on their machine. Its git repository is the sandbox's own, so they get your commits only with hutch apply --branch."
+	} else if cfg.MountCWD != nil && *cfg.MountCWD {
 		place := "/workspace"
 		if len(cfg.Volumes) > 0 {
 			place += " (or at /host-cwd, if a volume is there)"

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/hutch-sandbox/hutch"
@@ -36,7 +37,12 @@ func (c *call) checkNotHostPath(ctx context.Context, name string) error {
 	if c.info.Details == nil {
 		return nil
 	}
-	for _, m := range c.info.Mounts {
+	mounts := c.info.Mounts
+	if c.info.Project == hutch.ProjectCopy {
+		// A copy invites the same mistake as a mount.
+		mounts = append(slices.Clip(mounts), hutch.Mount{Type: "bind", Source: c.info.ProjectDir, Target: c.box.ProjectPath()})
+	}
+	for _, m := range mounts {
 		if rest, under := strings.CutPrefix(path.Clean(name)+"/", m.Source+"/"); under && m.Type == "bind" {
 			if _, err := c.box.Stat(ctx, m.Source); errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("%s is a path on the user's machine; in the sandbox it is %s", name, path.Join(m.Target, rest))

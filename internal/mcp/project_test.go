@@ -1,0 +1,25 @@
+package mcp
+
+import (
+	"os"
+	"testing"
+
+	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/test/testbox"
+	"github.com/hutch-sandbox/hutch/internal/test/testenv"
+)
+
+func TestEachConversationOnAProjectHasItsOwnShell(t *testing.T) {
+	t.Parallel()
+	cfg := testbox.Config(t, testenv.Docker(t))
+	cfg.Name, cfg.Project, cfg.HostDir = "shop", hutch.ProjectCopy, testenv.TempDir(t)
+	if err := os.WriteFile(cfg.HostDir+"/notes.txt", []byte("first\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	one, two := connect(t, Options{Config: cfg}), connect(t, Options{Config: cfg})
+	one.ok("run", args{"command": "cd /tmp; export WHO=one; echo shared > file"}, "in /tmp")
+	two.ok("run", args{"command": `echo "[$WHO]" $(cat /tmp/file)`}, `(?s)\[\] shared.*in /workspace`)
+	one.ok("read_file", args{"path": "file"}, "shared")
+	two.ok("read_file", args{"path": "notes.txt"}, "first")
+	two.fails("write_file", args{"path": cfg.HostDir + "/notes.txt", "content": "lost"}, "in the sandbox it is /workspace/notes.txt")
+}
