@@ -74,6 +74,7 @@ func All() []Agent {
 			{CPU: "arm64"}: {"@openai/codex-linux-arm64", "vendor/aarch64-unknown-linux-musl/bin/codex"},
 		},
 		Keys:          []Key{{Env: "CODEX_API_KEY", URLEnv: "OPENAI_BASE_URL"}, openAIKey},
+		Hosts:         []string{"GET raw.githubusercontent.com/openai/codex/main/announcement_tip.toml"},
 		Headless:      "exec",
 		HeadlessFlags: []Flag{{"--skip-git-repo-check"}},
 		Moved:         map[string]string{"CODEX_HOME": ".codex"},
@@ -84,7 +85,7 @@ func All() []Agent {
 				model_verbosity notice personality project_doc_fallback_filenames project_doc_max_bytes review_model service_tier tui web_search`,
 			Set: `{"approval_policy": "never", "sandbox_mode": "danger-full-access", "check_for_update_on_startup": false,
 				"cli_auth_credentials_store": "file", "openai_base_url": "{url}", "analytics": {"enabled": false},
-				"features": {"plugins": false, "apps": false}, "tui": {"show_tooltips": false},
+				"features": {"plugins": false, "apps": false, "daemon_auto_start": false},
 				"projects": {"{top}": {"trust_level": "trusted"}, "{dir}": {"trust_level": "trusted"}}}`,
 		}, {
 			// Codex reads a key from a variable only when it is headless.

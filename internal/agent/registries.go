@@ -9,7 +9,7 @@ import (
 )
 
 // readOnly names the form of a preset that can fetch packages, and not publish them.
-func readOnly(preset string) string { return preset + "" }
+func readOnly(preset string) string { return preset + ":read" }
 
 // registryFiles has, for each preset, the patterns of the files that show that a project uses it.
 var registryFiles = map[string]string{

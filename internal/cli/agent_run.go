@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -41,6 +42,8 @@ func (l *launch) attach(ctx context.Context, box *hutch.Sandbox, job *hutch.Job,
 	info, err := (&attach.Attachment{
 		Job: job, Again: again, StateFile: stateFile,
 		Terminal: attach.Terminal{In: os.Stdin, Out: os.Stdout, Size: own.Size, Resize: own.Resize},
+		// If this fails, hutch egress pending still lists what waits.
+		Aside: func(ctx context.Context, terminal io.Writer) { notifyWaiting(ctx, box, terminal) },
 	}).Run(ctx)
 	release()
 	switch {

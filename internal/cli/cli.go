@@ -162,7 +162,7 @@ hutch's own failure.`,
 		}
 		root.AddCommand(commands...)
 	}
-	add("Work in a sandbox:", a.runCommand(), a.execCommand(), a.shellCommand(), a.cpCommand(), a.forwardCommand(), a.mcpCommand(), a.serveCommand())
+	add("Work in a sandbox:", a.agentCommand(), a.runCommand(), a.execCommand(), a.shellCommand(), a.cpCommand(), a.forwardCommand(), a.mcpCommand(), a.serveCommand())
 	add("Review a project's changes:", a.diffCommand(), a.applyCommand(), a.syncCommand(), a.discardCommand(), a.historyCommand())
 	add(jobsTitle, a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.sendCommand(), a.killCommand())
 	add("Manage sandboxes:", a.lsCommand(), a.inspectCommand(), a.stopCommand(), a.rmCommand(), a.gcCommand(), a.sessionCommand(), a.snapshotCommand(), a.forkCommand(), a.egressCommand())

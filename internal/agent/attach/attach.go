@@ -15,7 +15,9 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
@@ -41,15 +43,22 @@ type Attachment struct {
 	// StateFile keeps the job's modes while it is detached, since its log may drop the
 	// output that set them.
 	StateFile string
+	// Aside, if set, runs while the job is shown, and must return when ctx is done. What
+	// it writes goes to the terminal between the job's escape sequences and characters.
+	Aside func(ctx context.Context, terminal io.Writer)
 
-	screen screen
 	offset int64 // of the first byte in the log that the screen has not had
+
+	mu       sync.Mutex // guards what follows while Aside runs, and the terminal's output
+	screen   screen
+	cutShort bool   // the job's last output ended inside a character
+	waiting  []byte // from Aside
 }
 
 // Run passes keys and output until the job ends, and returns how it ended. If it returns
 // an error, such as [ErrDetached], the job runs on. A Read of the terminal may outlast Run.
-func (a *Attachment) Run(ctx context.Context) (hutch.JobInfo, error) {
-	ctx, stop := context.WithCancelCause(ctx)
+func (a *Attachment) Run(parent context.Context) (hutch.JobInfo, error) {
+	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
 	if a.Again {
 		if err := a.catchUp(ctx); err != nil {
@@ -58,10 +67,16 @@ func (a *Attachment) Run(ctx context.Context) (hutch.JobInfo, error) {
 	}
 	go a.sendSizes(ctx)
 	go a.sendKeys(ctx, stop)
+	var aside sync.WaitGroup
+	if a.Aside != nil {
+		aside.Go(func() { a.Aside(ctx, writerFunc(a.interject)) })
+	}
 	err := a.follow(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
+	stop(nil)
+	aside.Wait()
 	a.Terminal.Out.Write(a.screen.leave())
 	if err != nil {
 		if !a.screen.alternate() {
@@ -72,21 +87,14 @@ func (a *Attachment) Run(ctx context.Context) (hutch.JobInfo, error) {
 		return hutch.JobInfo{}, err
 	}
 	os.Remove(a.StateFile)
-	return a.Job.Wait(ctx)
+	return a.Job.Wait(parent)
 }
 
 // follow shows the log until it ends. It goes on after a lost connection, as long as each
 // new connection brings more.
 func (a *Attachment) follow(ctx context.Context) error {
-	show := writerFunc(func(p []byte) error {
-		a.screen.scan(p)
-		if _, err := a.Terminal.Out.Write(p); err != nil {
-			return ErrDetached
-		}
-		return nil
-	})
 	for failures := 0; ; failures++ {
-		next, _, err := a.Job.Log(ctx, show, hutch.LogOptions{Offset: a.offset, Follow: true})
+		next, _, err := a.Job.Log(ctx, writerFunc(a.show), hutch.LogOptions{Offset: a.offset, Follow: true})
 		if next > a.offset {
 			a.offset, failures = next, 0
 		}
@@ -94,6 +102,34 @@ func (a *Attachment) follow(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func (a *Attachment) show(output []byte) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.screen.scan(output)
+	last, size := utf8.DecodeLastRune(output)
+	a.cutShort = last == utf8.RuneError && size == 1
+	if _, err := a.Terminal.Out.Write(output); err != nil {
+		return ErrDetached
+	}
+	return a.flushLocked()
+}
+
+func (a *Attachment) interject(text []byte) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.waiting = append(a.waiting, text...)
+	return a.flushLocked()
+}
+
+func (a *Attachment) flushLocked() error {
+	if len(a.waiting) == 0 || a.cutShort || a.screen.inSequence() {
+		return nil
+	}
+	_, err := a.Terminal.Out.Write(a.waiting)
+	a.waiting = nil
+	return err
 }
 
 // replaySize is how much of the log is shown again.

@@ -68,6 +68,8 @@ func (s *screen) scan(output []byte) (drawing []byte) {
 	return drawing
 }
 
+func (s *screen) inSequence() bool { return s.inString || len(s.sequence) > 0 }
+
 func (s *screen) sequenceOver() bool {
 	n := len(s.sequence)
 	if s.sequence[1] == '[' {
@@ -140,7 +142,7 @@ func (s *screen) enter() []byte {
 // leave returns what gives a terminal that has the program's modes back to its shell.
 func (s *screen) leave() []byte {
 	var out bytes.Buffer
-	if s.inString || len(s.sequence) > 0 {
+	if s.inSequence() {
 		out.WriteString("\x1b\\")
 	}
 	if s.otherKeys != "" {

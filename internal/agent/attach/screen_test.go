@@ -60,3 +60,16 @@ func FuzzScreen(f *testing.F) {
 		}
 	})
 }
+
+func TestAnAsideWaitsForTheEndOfASequenceOrCharacter(t *testing.T) {
+	for _, halves := range [][2]string{{"\x1b[3", "1m"}, {"\x1b]0;ti", "tle\a"}, {"caf\xc3", "\xa9 "}, {"whole", ""}} {
+		var out bytes.Buffer
+		a := &Attachment{Terminal: Terminal{Out: &out}}
+		a.show([]byte(halves[0]))
+		a.interject([]byte("<aside>"))
+		a.show([]byte(halves[1]))
+		if want := halves[0] + halves[1] + "<aside>"; out.String() != want {
+			t.Errorf("got %q, want %q", out.String(), want)
+		}
+	}
+}

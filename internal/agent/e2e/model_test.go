@@ -23,7 +23,8 @@ import (
 
 // modelHosts are the names that the mock answers to.
 var modelHosts = []string{
-	"api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "models.opencode.ai", "gateway.test",
+	"api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "gateway.test",
+	"models.opencode.ai", "raw.githubusercontent.com",
 }
 
 // finalWords end every conversation.
