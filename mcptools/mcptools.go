@@ -1,6 +1,6 @@
 // Package mcptools gives a Go program the tools that "hutch mcp" has, for a sandbox that
-// the program has opened: run, job_list, job_wait, job_input, job_kill, read_file,
-// write_file and edit_file.
+// the program has opened: run, job_list, job_wait, job_input, job_kill, session_list,
+// session_reset, read_file, write_file and edit_file.
 //
 // The tools are added to a server of the official MCP SDK, beside any of the program's own.
 // Serve that on any transport, or call it in the same process, as the example does. The names

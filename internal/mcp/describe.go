@@ -22,7 +22,11 @@ func instructions(cfg hutch.Config) string {
 			network += unless
 		}
 	}
-	project := "Work in " + cmp.Or(cfg.Workdir, cfg.Defaults.Workdir, "/workspace") + ". Only what the user has mounted is shared with their machine."
+	start := "/workspace"
+	if cfg.Layout == hutch.LayoutImage {
+		start = "the image's own working directory"
+	}
+	project := "Work in " + cmp.Or(cfg.Workdir, cfg.Defaults.Workdir, start) + ". Only what the user has mounted is shared with their machine."
 	if cfg.Project == hutch.ProjectCopy {
 		project = "The shell starts in a copy of the user's project. They review your changes to it, and then apply them to their real files. " +
 			"Use its path in the sandbox, not the one on their machine."
@@ -59,8 +63,11 @@ func describeNetwork(n hutch.Network) string {
 
 // describe says what an open sandbox is. One that existed may differ from the
 // settings, and some clients do not show the model a server's instructions.
-func describe(info hutch.Info, cwd string) string {
+func describe(info hutch.Info, projectPath, cwd string) string {
 	facts := []string{"image " + info.Image, "network " + describeNetwork(info.Network), "user " + info.User, "the shell is in " + cmp.Or(cwd, info.Workdir)}
+	if info.Project == hutch.ProjectCopy {
+		facts = append(facts, fmt.Sprintf("a copy of the user's project %s is at %s", info.ProjectDir, projectPath))
+	}
 	for _, m := range info.Mounts {
 		switch {
 		case m.Target == info.HostDirMount:
@@ -72,6 +79,9 @@ func describe(info hutch.Info, cwd string) string {
 		case m.Type != "tmpfs":
 			facts = append(facts, m.Target+" is kept on the host")
 		}
+	}
+	if info.Layout == hutch.LayoutImage {
+		facts = append(facts, "files outside any mount, /root included, are in the container, and go when that is removed")
 	}
 	if info.CPUs > 0 {
 		facts = append(facts, fmt.Sprintf("%g CPUs", info.CPUs))

@@ -89,14 +89,15 @@ func newServer(ctx context.Context, opts Options) *server {
 	if opts.Close == nil {
 		opts.Close = (*hutch.Sandbox).Close
 	}
-	if opts.Session == "" && hasProject(opts.Config) {
+	ownSession := opts.Session == "" && hasProject(opts.Config)
+	if ownSession {
 		// All of a work tree's conversations share its sandbox, and one's cd must not move another.
 		opts.Session = "mcp-" + strings.ToLower(rand.Text()[:8])
 	}
 	s := &server{opts: opts, maxCallTime: maxCallTime, writing: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(ctx)
 	s.notices.add(opts.Notices...)
-	s.opener = &opener{opts: opts, notices: &s.notices, life: s.life}
+	s.opener = &opener{opts: opts, notices: &s.notices, life: s.life, ownSession: ownSession}
 	s.protocol = sdk.NewServer(&sdk.Implementation{Name: "hutch", Version: opts.Version}, &sdk.ServerOptions{
 		Instructions: instructions(opts.Config),
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},

@@ -17,8 +17,10 @@ type opener struct {
 	opts    Options
 	notices *noticeQueue
 	life    context.Context
-	started sync.Once
-	closed  sync.Once
+	// ownSession says that the session was named for this conversation, so nobody will use it again.
+	ownSession bool
+	started    sync.Once
+	closed     sync.Once
 
 	mu     sync.Mutex // guards what follows
 	latest *attempt
@@ -91,7 +93,7 @@ func (o *opener) open(a *attempt) {
 		notices, cwd = append(notices, res.Notices...), res.Cwd
 	}
 	if a.info.Details != nil {
-		o.notices.add(describe(a.info, cwd))
+		o.notices.add(describe(a.info, a.box.ProjectPath(), cwd))
 	}
 	for _, text := range notices {
 		o.opts.Log(text)
@@ -148,9 +150,22 @@ func (o *opener) close() (err error) {
 	o.closed.Do(func() {
 		a := o.current()
 		<-a.done
-		if a.err == nil {
-			err = o.opts.Close(a.box)
+		if a.err != nil {
+			return
+		} else if o.ownSession {
+			forgetSession(a.box, o.opts.Session)
 		}
+		err = o.opts.Close(a.box)
 	})
 	return err
+}
+
+// forgetSession keeps a sandbox from collecting a session for every conversation. A failure
+// costs only that, and a sandbox that has stopped is not started for it.
+func forgetSession(box *hutch.Sandbox, name string) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if info, err := box.Inspect(ctx); err == nil && info.State == "running" {
+		box.Session(name).Reset(ctx)
+	}
 }

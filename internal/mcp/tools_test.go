@@ -88,6 +88,8 @@ func TestPromisedNames(t *testing.T) {
 		"job_wait job! offset timeout until (read-only)",
 		"read_file limit offset path! (read-only)",
 		"run background command! cwd stdin timeout tty until",
+		"session_list (read-only)",
+		"session_reset",
 		"write_file content! path!",
 	}
 	if !slices.Equal(got, want) {
