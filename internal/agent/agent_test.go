@@ -49,7 +49,7 @@ func TestEveryDescriptionIsSound(t *testing.T) {
 	for _, a := range All() {
 		keys, _ := a.FindKeys(func(name string) string {
 			return map[bool]string{true: "key"}[!strings.HasSuffix(name, "URL") && name != ""]
-		})
+		}, nil)
 		rules, err := a.Egress(hutch.Egress{}, append(keys, a.Keys...), []string{readOnly("@go")})
 		checked := egress.Rules{Allow: rules.Allow}
 		for _, s := range rules.Secrets {
@@ -105,7 +105,7 @@ func TestKeys(t *testing.T) {
 		{find(t, "opencode"), "XAI_API_KEY=k GROQ_API_KEY=k GITHUB_TOKEN=k", "XAI_API_KEY [own.test] GROQ_API_KEY []."},
 		{Other("aider"), "GITHUB_TOKEN=k", "XAI_API_KEY [own.test]."},
 	} {
-		keys, err := c.agent.FindKeys(variables(c.env))
+		keys, err := c.agent.FindKeys(variables(c.env), own.Secrets)
 		var rules hutch.Egress
 		if err == nil {
 			rules, err = c.agent.Egress(own, keys, nil)
@@ -117,6 +117,19 @@ func TestKeys(t *testing.T) {
 		if !strings.Contains(got+".", c.want) {
 			t.Errorf("%s with %s: got %q, want %q in it", c.agent.Name, c.env, got, c.want)
 		}
+	}
+}
+
+func TestAKeyFromACommand(t *testing.T) {
+	claude := find(t, "claude")
+	own := hutch.Egress{Secrets: []hutch.Secret{{Env: "ANTHROPIC_API_KEY", Command: []string{"pass", "anthropic"}}}}
+	keys, err := claude.FindKeys(variables("ANTHROPIC_BASE_URL=https://gate.test"), own.Secrets)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rules, err := claude.Egress(own, keys, nil)
+	if err != nil || len(rules.Secrets) != 1 || fmt.Sprint(rules.Secrets[0].Command, rules.Secrets[0].Hosts) != "[pass anthropic] [gate.test]" {
+		t.Errorf("got %+v, %v; want the user's command, for the gateway alone", rules.Secrets, err)
 	}
 }
 
@@ -191,4 +204,51 @@ func TestTheUsersSettingsComeWithoutSecrets(t *testing.T) {
 			t.Errorf("%s: got %s with the notices %q, want %s", c.text, got, notices, c.want)
 		}
 	}
+}
+
+// A sandbox can write its own files of settings, which hutch reads and writes again.
+func FuzzSettings(f *testing.F) {
+	f.Add(`{"model": "opus", /* mine */ "projects": {"/w": [1e400]},}`)
+	f.Add("model = 'o'\nprojects = 1\n[[tui.a]]\nwhen = 2026-01-01")
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, s := range []Settings{{File: "a.json"}, {File: "a.toml"}} {
+			settings, err := s.decode([]byte(text))
+			if err != nil {
+				continue
+			}
+			merge(settings, table{"projects": table{"/w": table{"trusted": true}}})
+			encoded, err := s.encode(settings)
+			if err != nil {
+				t.Fatalf("%s cannot be written again: %v", s.File, err)
+			}
+			again, err := s.decode(encoded)
+			if err != nil && len(text) < 1000 || err == nil && pick(again, []string{"projects", "/w", "trusted"}) == nil {
+				t.Errorf("%s has lost hutch's setting: %v\n%s", s.File, err, encoded)
+			}
+		}
+	})
+}
+
+func FuzzReadProbe(f *testing.F) {
+	f.Add("x86_64\x00glibc\x00v22.1.0\x00/workspace/a\x00/workspace\x00/root\x00")
+	f.Fuzz(func(t *testing.T, output string) {
+		if in, ok := readProbe(output, []string{"HOME"}); ok && !strings.Contains(output, "\x00"+in.vars["HOME"]+"\x00") {
+			t.Errorf("got %+v", in)
+		}
+	})
+}
+
+// What a user types becomes a name that hutch knows, and a key goes to one host or none.
+func FuzzNameAndGateway(f *testing.F) {
+	f.Add("claude@1.0.0", "https://gate.test:8443/v1")
+	f.Add("claude", "https://*/")
+	f.Fuzz(func(t *testing.T, name, address string) {
+		if a, err := Find(name); err == nil && name != a.Name && name != a.Name+"@"+a.Version {
+			t.Errorf("%q gave %s at %s", name, a.Name, a.Version)
+		}
+		hosts, err := Key{url: address}.hosts()
+		if err == nil && address != "" && (len(hosts) != 1 || strings.ContainsAny(hosts[0], "*@/ ")) {
+			t.Errorf("%q sends the key to %q", address, hosts)
+		}
+	})
 }

@@ -32,16 +32,26 @@ func (k Key) variables() []string {
 	return []string{k.Env}
 }
 
-func (k Key) isSet(getenv func(string) string) bool {
+// rule returns the place of the key's own rule among some, or -1.
+func (k Key) rule(secrets []hutch.Secret) int {
+	return slices.IndexFunc(secrets, func(s hutch.Secret) bool { return slices.Contains(k.variables(), s.Env) })
+}
+
+// isSet reports whether the key is in a variable, or the user's secrets have a command for it.
+func (k Key) isSet(getenv func(string) string, users []hutch.Secret) bool {
+	if i := k.rule(users); i >= 0 && len(users[i].Command) > 0 {
+		return true
+	}
 	return slices.ContainsFunc(k.variables(), func(name string) bool { return strings.TrimSpace(getenv(name)) != "" })
 }
 
-// FindKeys returns the keys that the agent is to use. One that hutch fetches must have a key.
-func (a Agent) FindKeys(getenv func(string) string) (found []Key, err error) {
+// FindKeys returns the keys that the agent is to use, given the user's own secrets. One that
+// hutch fetches must have a key.
+func (a Agent) FindKeys(getenv func(string) string, users []hutch.Secret) (found []Key, err error) {
 	var names []string
 	for _, k := range a.Keys {
 		names = append(names, k.Env)
-		if k.isSet(getenv) && (a.EveryKey || found == nil) {
+		if k.isSet(getenv, users) && (a.EveryKey || found == nil) {
 			k.url = strings.TrimSpace(getenv(k.URLEnv))
 			found = append(found, k)
 		}
@@ -56,25 +66,23 @@ func (a Agent) FindKeys(getenv func(string) string) (found []Key, err error) {
 	return nil, fmt.Errorf("%s needs a key; set %s in your environment or in hutch's .env file", a.Name, choice)
 }
 
-// secret returns the rule that lets the sandbox use the key.
-func (k Key) secret() (hutch.Secret, error) {
-	s := hutch.Secret{Env: k.Env, Hosts: strings.Fields(k.Host)}
+// hosts returns where the key may go. None means a built-in provider's own hosts.
+func (k Key) hosts() ([]string, error) {
 	if k.url == "" {
-		return s, nil
+		return strings.Fields(k.Host), nil
 	}
 	u, err := url.Parse(k.url)
-	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" {
+	if err != nil || u.Scheme != "https" || u.Hostname() == "" || strings.Contains(u.Host, "*") || u.User != nil || u.RawQuery != "" {
 		// The value is not quoted, because it may hold a password.
-		return s, fmt.Errorf("%s must be an https address with no password or query, since hutch sends %s there; correct it, or unset it",
+		return nil, fmt.Errorf("%s must be an https address with no password or query, since hutch sends %s there; correct it, or unset it",
 			k.URLEnv, k.Env)
 	}
-	s.Hosts = []string{u.Host}
-	return s, nil
+	return []string{u.Host}, nil
 }
 
 // Egress returns the user's rules, with the agent's keys and hosts and some registries added.
-// Where the user has a rule for a key, theirs holds.
-func (a Agent) Egress(rules hutch.Egress, keys []Key, registries []string) (hutch.Egress, error) {
+// Where the user has named a key's hosts, theirs hold.
+func (a Agent) Egress(rules hutch.Egress, keys []Key, registries []string) (_ hutch.Egress, err error) {
 	rules.Allow, rules.Secrets = slices.Clone(rules.Allow), slices.Clone(rules.Secrets)
 	for _, entry := range slices.Concat(a.Hosts, registries) {
 		if !slices.Contains(rules.Allow, entry) {
@@ -82,14 +90,14 @@ func (a Agent) Egress(rules hutch.Egress, keys []Key, registries []string) (hutc
 		}
 	}
 	for _, k := range keys {
-		if slices.ContainsFunc(rules.Secrets, func(s hutch.Secret) bool { return slices.Contains(k.variables(), s.Env) }) {
-			continue
+		if k.rule(rules.Secrets) < 0 {
+			rules.Secrets = append(rules.Secrets, hutch.Secret{Env: k.Env})
 		}
-		s, err := k.secret()
-		if err != nil {
-			return rules, err
+		if s := &rules.Secrets[k.rule(rules.Secrets)]; len(s.Hosts) == 0 {
+			if s.Hosts, err = k.hosts(); err != nil {
+				return rules, err
+			}
 		}
-		rules.Secrets = append(rules.Secrets, s)
 	}
 	return rules, nil
 }
@@ -97,7 +105,7 @@ func (a Agent) Egress(rules hutch.Egress, keys []Key, registries []string) (hutc
 // Earlier returns, as one agent, the keys and hosts that a sandbox has for agents that ran
 // in it before. Those may still run, and new rules replace the old. unset names the keys
 // that have no value here, and so cannot be kept.
-func Earlier(sandbox *hutch.Details, getenv func(string) string) (earlier Agent, unset []string) {
+func Earlier(sandbox *hutch.Details, getenv func(string) string, users []hutch.Secret) (earlier Agent, unset []string) {
 	earlier.EveryKey = true
 	for _, a := range All() {
 		for _, host := range a.Hosts {
@@ -108,7 +116,7 @@ func Earlier(sandbox *hutch.Details, getenv func(string) string) (earlier Agent,
 		for _, k := range a.Keys {
 			if !slices.Contains(sandbox.Secrets, k.Env) {
 				continue
-			} else if k.isSet(getenv) {
+			} else if k.isSet(getenv, users) {
 				earlier.Keys = append(earlier.Keys, k)
 			} else if !slices.Contains(unset, k.Env) {
 				unset = append(unset, k.Env)

@@ -62,23 +62,30 @@ func (a Agent) probe(ctx context.Context, box *hutch.Sandbox, keys []Key) (*inte
 	if err != nil {
 		return nil, err
 	}
-	const factCount = 5
-	facts := strings.Split(res.Stdout, "\x00")
-	if len(facts) != factCount+len(names)+1 {
+	in, ok := readProbe(res.Stdout, names)
+	if !ok {
 		return nil, fmt.Errorf("an agent needs a working sh, and the sandbox's gave status %d (%.200q); choose another image",
 			res.ExitCode, strings.TrimSpace(res.Stderr))
+	} else if !path.IsAbs(in.vars["HOME"]) {
+		return nil, fmt.Errorf("the sandbox's user %s has no home for the agent's settings; set HOME in env", info.User)
+	}
+	in.box, in.info = box, info
+	return in, nil
+}
+
+// readProbe reads what probeScript has printed for the names of some variables.
+func readProbe(output string, names []string) (in *interior, ok bool) {
+	const factCount = 5
+	facts := strings.Split(output, "\x00")
+	if len(facts) != factCount+len(names)+1 {
+		return nil, false
 	}
 	cpu := cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[facts[0]], facts[0])
-	in := &interior{
-		box: box, info: info, platform: Platform{cpu, facts[1]}, dir: facts[3], top: cmp.Or(facts[4], facts[3]), vars: map[string]string{},
-	}
+	in = &interior{platform: Platform{cpu, facts[1]}, dir: facts[3], top: cmp.Or(facts[4], facts[3]), vars: map[string]string{}}
 	major, _, _ := strings.Cut(strings.TrimPrefix(facts[2], "v"), ".")
 	in.node, _ = strconv.Atoi(major)
 	for i, name := range names {
 		in.vars[name] = facts[factCount+i]
 	}
-	if !path.IsAbs(in.vars["HOME"]) {
-		return nil, fmt.Errorf("the sandbox's user %s has no home for the agent's settings; set HOME in env", info.User)
-	}
-	return in, nil
+	return in, true
 }

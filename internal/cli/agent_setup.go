@@ -80,7 +80,7 @@ func (l *launch) host() (agent.Host, error) {
 // chooseEgress finds the agent's keys, and adds them and its hosts to the user's rules. info
 // describes the sandbox if it exists, and running has the other agents' jobs there.
 func (l *launch) chooseEgress(host agent.Host, info hutch.Info, running []hutch.JobInfo) (err error) {
-	if l.run.Keys, err = l.agent.FindKeys(host.Getenv); err != nil {
+	if l.run.Keys, err = l.agent.FindKeys(host.Getenv, l.cfg.Egress.Secrets); err != nil {
 		return err
 	} else if l.cfg.Network != hutch.NetworkProxy {
 		return l.checkUnproxied()
@@ -97,17 +97,18 @@ func (l *launch) chooseEgress(host agent.Host, info hutch.Info, running []hutch.
 		return err
 	}
 	if info.Details != nil {
-		earlier, unset := agent.Earlier(info.Details, host.Getenv)
+		earlier, unset := agent.Earlier(info.Details, host.Getenv, rules.Secrets)
 		if len(unset) > 0 && len(running) > 0 {
 			return fmt.Errorf("another agent runs in this sandbox and would lose its key; set %s here too, or start this one with -n NAME",
 				strings.Join(unset, " and "))
 		}
-		keys, _ := earlier.FindKeys(host.Getenv) // It has no Package, so it needs no key.
+		keys, _ := earlier.FindKeys(host.Getenv, rules.Secrets) // It has no Package, so it needs no key.
 		if rules, err = earlier.Egress(rules, keys, nil); err != nil {
 			return err
 		}
 	}
-	rules.Ask = rules.Ask || !l.run.Headless
+	// Whoever has an agent on a terminal can answer, even if this one has none.
+	rules.Ask = rules.Ask || !l.run.Headless || len(running) > 0
 	if rules.Allow == nil {
 		rules.Allow = []string{} // Even empty rules replace those of an earlier run.
 	}

@@ -219,21 +219,24 @@ func (a *Attachment) sendKeys(ctx context.Context, stop func(error)) {
 
 // A state is the modes that a job had set by some offset in its log.
 type state struct {
-	Job    string `json:"job"`
-	Offset int64  `json:"offset"`
-	Modes  string `json:"modes"`
+	Version int    `json:"version"`
+	Job     string `json:"job"`
+	Offset  int64  `json:"offset"`
+	Modes   string `json:"modes"`
 }
+
+const stateVersion = 1
 
 // saveState ignores a failure, which costs only the modes of a job whose log has wrapped.
 func (a *Attachment) saveState() {
-	data, _ := json.Marshal(state{a.Job.ID(), a.offset - int64(len(a.screen.sequence)), string(a.screen.enter())})
+	data, _ := json.Marshal(state{stateVersion, a.Job.ID(), a.offset - int64(len(a.screen.sequence)), string(a.screen.enter())})
 	home.WriteFile(a.StateFile, data)
 }
 
 func (a *Attachment) loadState() {
 	var saved state
 	data, _ := os.ReadFile(a.StateFile)
-	if json.Unmarshal(data, &saved) == nil && saved.Job == a.Job.ID() {
+	if json.Unmarshal(data, &saved) == nil && saved.Version == stateVersion && saved.Job == a.Job.ID() {
 		a.offset = saved.Offset
 		a.screen.scan([]byte(saved.Modes))
 	}

@@ -100,9 +100,17 @@ func (c *Client) Resolve(ctx context.Context, name, version string) (Manifest, e
 	} else if err != nil {
 		return m, fmt.Errorf("cannot get %s@%s: %w", name, version, err)
 	}
-	data, _ := json.Marshal(m)
+	data, _ := json.Marshal(storedManifest{manifestFormat, m})
 	return m, home.WriteFile(file, data)
 }
+
+// A storedManifest is a file in the cache. One in another format counts as absent.
+type storedManifest struct {
+	Format int `json:"format"`
+	Manifest
+}
+
+const manifestFormat = 1
 
 func readManifest(file string) (m Manifest, age time.Duration, ok bool) {
 	info, err := os.Stat(file)
@@ -110,8 +118,9 @@ func readManifest(file string) (m Manifest, age time.Duration, ok bool) {
 		return m, 0, false
 	}
 	data, _ := os.ReadFile(file)
-	ok = json.Unmarshal(data, &m) == nil && m.Version != ""
-	return m, time.Since(info.ModTime()), ok
+	var stored storedManifest
+	ok = json.Unmarshal(data, &stored) == nil && stored.Format == manifestFormat && exactVersion.MatchString(stored.Version)
+	return stored.Manifest, time.Since(info.ModTime()), ok
 }
 
 // ResolveOptional describes one of m's optional dependencies, which is how a package

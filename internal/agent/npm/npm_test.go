@@ -323,3 +323,21 @@ func FuzzUnpack(f *testing.F) {
 		}
 	})
 }
+
+// A version becomes part of a directory's name, and a checksum decides what is run.
+func FuzzListing(f *testing.F) {
+	f.Add(`{"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "..", "dist": {"integrity": "sha512-AA== sha1-"}}}}`)
+	f.Fuzz(func(t *testing.T, listing string) {
+		m, err := readListing(strings.NewReader(listing), "npm.test", "tool", "latest")
+		if err != nil {
+			return
+		} else if m.Name != "tool" || strings.ContainsAny(m.Version, "/\\\x00\n") {
+			t.Errorf("got %q at %q", m.Name, m.Version)
+		}
+		if hash, want, err := m.checksum(); err == nil {
+			if hash.Write([]byte(listing)); bytes.Equal(hash.Sum(nil), want) {
+				t.Errorf("%+v accepts what it cannot have listed", m.Dist)
+			}
+		}
+	})
+}

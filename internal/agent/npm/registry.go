@@ -36,19 +36,24 @@ func (c *Client) lookUp(ctx context.Context, registry *url.URL, name, version st
 		return Manifest{}, err
 	}
 	defer body.Close()
+	return readListing(body, registry.Host, name, version)
+}
+
+// readListing finds a version or a tag in what the registry at host says of a package.
+func readListing(body io.Reader, host, name, version string) (Manifest, error) {
 	var listing struct {
 		Tags     map[string]string          `json:"dist-tags"`
 		Versions map[string]json.RawMessage `json:"versions"`
 	}
 	if err := json.NewDecoder(io.LimitReader(body, maxListing)).Decode(&listing); err != nil {
-		return Manifest{}, fmt.Errorf("%s sent no list of versions (%w); check npm's registry setting", registry.Host, err)
+		return Manifest{}, fmt.Errorf("%s sent no list of versions (%w); check npm's registry setting", host, err)
 	}
 	if tagged, ok := listing.Tags[version]; ok {
 		version = tagged
 	}
 	var m Manifest
 	if json.Unmarshal(listing.Versions[version], &m) != nil || !exactVersion.MatchString(version) {
-		return m, fmt.Errorf("%s has no such version; its latest is %.40q", registry.Host, listing.Tags["latest"])
+		return m, fmt.Errorf("%s has no such version; its latest is %.40q", host, listing.Tags["latest"])
 	}
 	m.Name, m.Version = name, version
 	// A mirror may repeat the public registry's addresses. npm, too, asks the mirror for them.
