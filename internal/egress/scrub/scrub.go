@@ -12,8 +12,8 @@ import (
 // A Pair is a secret and what takes its place.
 type Pair struct{ Old, New string }
 
-// A Set replaces the leftmost, and then the longest, of its secrets. It is
-// safe for concurrent use.
+// A Set replaces the leftmost, and then the longest, of its secrets, also where JSON
+// escapes or line breaks have respelled one. It is safe for concurrent use.
 //
 // The search looks at one 4-byte gram in each stretch as long as the shortest
 // secret, so its speed hardly depends on how many secrets there are.
@@ -21,16 +21,27 @@ type Set struct {
 	pairs             []Pair // longest first
 	shortest, longest int
 	first             [256]bool
-	grams             [1 << 10]uint64 // the grams in each secret's first shortest bytes
+	grams             gramSet // the grams in each secret's first shortest bytes
+	heads, anywhere   gramSet // those that begin a secret, and all that are in one
 }
 
 const gram = 4
 
+// A gramSet may claim a gram that it was not given, but never misses one that it was.
+type gramSet [1 << 10]uint64
+
 func hash(b []byte) uint32 { return binary.LittleEndian.Uint32(b) * 2654435761 >> 16 }
 
-func (s *Set) hasGram(b []byte) bool {
+func (g *gramSet) has(b []byte) bool {
 	h := hash(b)
-	return s.grams[h/64]&(1<<(h%64)) != 0
+	return g[h/64]&(1<<(h%64)) != 0
+}
+
+func (g *gramSet) addAll(text string) {
+	for b := []byte(text); len(b) >= gram; b = b[1:] {
+		h := hash(b)
+		g[h/64] |= 1 << (h % 64)
+	}
 }
 
 // New returns a Set of the pairs. Of two with the same Old, the first counts.
@@ -48,10 +59,9 @@ func New(pairs ...Pair) *Set {
 	s.longest, s.shortest = len(s.pairs[0].Old), min(len(s.pairs[len(s.pairs)-1].Old), 64)
 	for _, p := range s.pairs {
 		s.first[p.Old[0]] = true
-		for head := []byte(p.Old[:s.shortest]); len(head) >= gram; head = head[1:] {
-			h := hash(head)
-			s.grams[h/64] |= 1 << (h % 64)
-		}
+		s.grams.addAll(p.Old[:s.shortest])
+		s.heads.addAll(p.Old[:min(gram, len(p.Old))])
+		s.anywhere.addAll(p.Old)
 	}
 	return s
 }
@@ -64,45 +74,60 @@ func (s *Set) With(pairs ...Pair) *Set {
 	return New(slices.Concat(pairs, s.pairs)...)
 }
 
-// index returns where the first secret in b starts, or a nil pair.
-func (s *Set) index(b []byte) (int, *Pair) {
+// A hit is a secret in a text. Its pair is nil if there is none.
+type hit struct {
+	at, size int
+	pair     *Pair
+}
+
+// index returns the first secret in b.
+func (s *Set) index(b []byte) hit {
 	if s.shortest < gram {
 		return s.scan(b, 0, len(b))
 	}
+	plain := hit{at: len(b)}
 	reach := s.shortest - gram
-	for i := reach; i+gram <= len(b); i += reach + 1 {
-		if s.hasGram(b[i:]) {
-			if at, p := s.scan(b, i-reach, i+1); p != nil {
-				return at, p
+	for i := reach; i+gram <= len(b) && plain.pair == nil; i += reach + 1 {
+		if s.grams.has(b[i:]) {
+			if h := s.scan(b, i-reach, i+1); h.pair != nil {
+				plain = h
 			}
 		}
 	}
-	return 0, nil
+	if respelled := s.indexRespelled(b, plain.at); respelled.pair != nil {
+		return respelled
+	}
+	return plain
 }
 
-func (s *Set) scan(b []byte, from, to int) (int, *Pair) {
+// scan returns the first secret that starts in b[from:to].
+func (s *Set) scan(b []byte, from, to int) hit {
 	for i := from; i < to; i++ {
-		if !s.first[b[i]] || s.shortest >= gram && !s.hasGram(b[i:]) {
+		if !s.first[b[i]] && b[i] != '\\' || !s.mayStart(b[i:]) {
 			continue
 		}
 		for j := range s.pairs {
-			if old := s.pairs[j].Old; old[0] == b[i] && len(b)-i >= len(old) && string(b[i:i+len(old)]) == old {
-				return i, &s.pairs[j]
+			if size, fit := compare(b[i:], s.pairs[j].Old); fit == matches {
+				return hit{i, size, &s.pairs[j]}
 			}
 		}
 	}
-	return 0, nil
+	return hit{}
 }
 
 // undecided returns where the longest suffix of b starts that more bytes could
 // turn into a secret.
 func (s *Set) undecided(b []byte) int {
-	for i := max(0, len(b)-s.longest+1); i < len(b); i++ {
-		if !s.first[b[i]] {
+	from := max(0, len(b)-s.longest*maxSpelling)
+	if tail := b[from:]; bytes.IndexByte(tail, '\\') < 0 && bytes.IndexByte(tail, '\n') < 0 && bytes.IndexByte(tail, '\r') < 0 {
+		from = max(0, len(b)-s.longest)
+	}
+	for i := from; i < len(b); i++ {
+		if !s.mayStart(b[i:]) {
 			continue
 		}
 		for _, p := range s.pairs {
-			if n := len(b) - i; n < len(p.Old) && p.Old[:n] == string(b[i:]) {
+			if _, fit := compare(b[i:], p.Old); fit == partial {
 				return i
 			}
 		}
@@ -112,8 +137,7 @@ func (s *Set) undecided(b []byte) int {
 
 // Contains reports whether b holds a secret.
 func (s *Set) Contains(b []byte) bool {
-	_, p := s.index(b)
-	return p != nil
+	return s.index(b).pair != nil
 }
 
 // ContainsFold is Contains for short ASCII text whose letter case may have been
@@ -146,6 +170,7 @@ type Writer struct {
 	dst      io.Writer
 	held     []byte
 	out      []byte
+	run      int // how many characters of base64 end what has been passed on
 	replaced bool
 }
 
@@ -161,6 +186,9 @@ func (w *Writer) Write(p []byte) (int, error) {
 		w.held = append(w.held, p...)
 		b = w.held
 	}
+	if endsPlainLine(b, w.run) {
+		return len(p), w.emit(b, decided)
+	}
 	return len(p), w.emit(b, w.set.undecided)
 }
 
@@ -168,18 +196,21 @@ func (w *Writer) Write(p []byte) (int, error) {
 // used for another. Do not close a stream that was cut short: what is held may
 // be most of a secret.
 func (w *Writer) Close() error {
-	return w.emit(w.held, func(b []byte) int { return len(b) })
+	return w.emit(w.held, decided)
 }
+
+func decided(b []byte) int { return len(b) }
 
 func (w *Writer) emit(b []byte, undecided func([]byte) int) (err error) {
 	out, end, found := w.out[:0], undecided(b), false
 	for {
-		at, p := w.set.index(b)
-		if p == nil || at >= end {
+		h := w.set.index(b)
+		if h.pair == nil || h.at >= end {
 			break
 		}
-		out = append(append(out, b[:at]...), p.New...)
-		b, end, found = b[at+len(p.Old):], end-at-len(p.Old), true
+		out = append(append(out, b[:h.at]...), h.pair.New...)
+		b, end, found = b[h.at+h.size:], end-h.at-h.size, true
+		w.run = minWrap // The secret may have been part of such a run.
 		if end < 0 {
 			end = undecided(b)
 		}
@@ -193,6 +224,7 @@ func (w *Writer) emit(b []byte, undecided func([]byte) int) (err error) {
 	if len(out) > 0 {
 		_, err = w.dst.Write(out)
 	}
+	w.run = base64Run(b[:end], w.run)
 	w.held = append(w.held[:0], b[end:]...)
 	return err
 }
