@@ -45,11 +45,20 @@ func addTool[Args any](
 			return c.result(err), nil
 		}
 		defer s.reportProgress(ctx, req)()
+		if s.asker != nil && req.Params.RequestState != "" {
+			return s.asker.resume(ctx, req, c)
+		}
+		work := func(ctx context.Context) error {
+			defer func() { s.notices.add(c.box.Notices()...) }()
+			return c.bounded(ctx, func(ctx context.Context) error { return do(c, ctx, args) })
+		}
 		opened, err := s.opener.wait(ctx, s.maxCallTime*9/10)
 		if err == nil {
 			c.box, c.info = opened.box, opened.info
-			err = c.bounded(ctx, func(ctx context.Context) error { return do(c, ctx, args) })
-			s.notices.add(c.box.Notices()...)
+			if c.info.Network == hutch.NetworkProxy && s.asker.serves(req) {
+				return s.asker.perform(ctx, req, c, work)
+			}
+			err = work(ctx)
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err() // Nobody will read this result, so the notices wait for the next.

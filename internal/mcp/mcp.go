@@ -52,7 +52,9 @@ const (
 // Serve speaks the protocol on standard input and output, until the client has
 // gone or ctx is done, and then closes the sandbox. Signals are the caller's.
 func Serve(ctx context.Context, opts Options) error {
-	return newServer(ctx, opts).serve(newLineFilter(os.Stdin, os.Stdout).transport())
+	s := newServer(ctx, opts)
+	s.asker = newAsker()
+	return s.serve(newLineFilter(os.Stdin, os.Stdout).transport())
 }
 
 // AddTools adds the tools to another's server, for a sandbox that is open and that the caller closes.
@@ -71,6 +73,8 @@ type server struct {
 	opener      *opener
 	notices     noticeQueue
 	offsets     jobOffsets
+	// asker is nil over HTTP, where the client must not widen the operator's egress rules.
+	asker *asker
 	// writing is held while a file is changed. One lock serves all files, since
 	// a file can have many names.
 	writing chan struct{}
