@@ -93,6 +93,9 @@ func throughEgress(b *bench) error {
 		more := ways[i+1].median() - ways[0].median()
 		report("HTTPS request, "+name, ways[i+1], ways[0], milliseconds(more)+" ms more", "under 1 ms more", more < time.Millisecond)
 	}
+	if err := withManyRules(b, cfg, port); err != nil {
+		return err
+	}
 	if ways, err = measure(largeBody, 1); err != nil {
 		return err
 	}
@@ -100,6 +103,44 @@ func throughEgress(b *bench) error {
 		rate := func(s samples) string { return fmt.Sprintf("%.0f MiB/s", largeBody>>20/s.median().Seconds()) }
 		report("256 MiB over HTTPS, "+name, rate(ways[i+1]), rate(ways[0]), fmt.Sprintf("%.2fx the rate", ways[0].over(ways[i+1])), "none", true)
 	}
+	return nil
+}
+
+// withManyRules compares a request under one narrow rule with the same under 1,000, of
+// which the last allows it. The others are for its host's other paths and for other hosts.
+func withManyRules(b *bench, cfg hutch.Config, port string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	host := "open.example.com" + port
+	var many []string
+	for i := range 333 {
+		many = append(many, fmt.Sprintf("GET %s/repos/r%d/**", host, i), fmt.Sprintf("h%d.example.com", i), fmt.Sprintf("*.d%d.example.com", i))
+	}
+	var boxes [2]*hutch.Sandbox
+	for i, others := range [][]string{nil, many} {
+		cfg.Egress.Allow = append(others, fmt.Sprintf("GET %s/%d", host, smallBody))
+		if boxes[i], err = b.open(cfg); err != nil {
+			return err
+		}
+		if err := boxes[i].CopyIn(b.ctx, self, "/tmp/bench"); err != nil {
+			return err
+		}
+	}
+	var ways [2]samples
+	for range 10 {
+		for i, box := range boxes {
+			out, err := b.script(box, fmt.Sprintf("/tmp/bench -egress-client https://%s %d 500", host, smallBody))
+			var more samples
+			if err != nil || json.Unmarshal([]byte(out), &more) != nil {
+				return fmt.Errorf("the client printed %.100q: %w", out, err)
+			}
+			ways[i] = append(ways[i], more...)
+		}
+	}
+	ratio := ways[1].over(ways[0])
+	report("HTTPS request under 1,000 rules, against one", ways[1], ways[0], fmt.Sprintf("%.2fx the time", ratio), "under 1.1x", ratio < 1.1)
 	return nil
 }
 
