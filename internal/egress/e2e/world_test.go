@@ -71,10 +71,10 @@ type world struct {
 	company    string // lines for .env
 }
 
-func newWorld(t *testing.T, e testenv.Engine) *world {
+func newWorld(t *testing.T, e testenv.Engine, moreNames ...string) *world {
 	w := &world{Config: testbox.Config(t, e), ServeMux: http.NewServeMux(), t: t}
 	w.HandleFunc("/key", whichKey)
-	names := []string{"api.test", "open.test", "other.test"}
+	names := append([]string{"api.test", "open.test", "other.test"}, moreNames...)
 	ca, leaf := certificates(names)
 	secure := w.serve(w.ServeMux, &tls.Config{Certificates: []tls.Certificate{leaf}, NextProtos: []string{"h2", "http/1.1"}})
 	plain := w.serve(w.ServeMux, nil)

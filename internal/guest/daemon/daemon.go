@@ -45,7 +45,9 @@ type daemon struct {
 
 	processes processTable
 	watchers  watch.Table
-	enrolling sync.Mutex // held while an account is added
+	stores    network.Stores
+	gateway   *network.Gateway // nil without a proxy
+	enrolling sync.Mutex       // held while an account is added
 
 	mu       sync.Mutex // guards what follows, and each session
 	settings wire.Settings
@@ -117,6 +119,7 @@ func Serve() error {
 	d.reserve.kills = d.gauge.Kills()
 	d.keepReserve()
 	d.load()
+	d.stores.Trust(nil) // A guest that was killed may have left another CA there.
 	if boot.Proxy {
 		if err := d.serveEgress(); err != nil {
 			return err
@@ -197,6 +200,7 @@ func (d *daemon) hello(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 	defer d.mu.Unlock()
 	if s := req.Settings; s != nil {
 		if d.boot.Proxy {
+			d.stores.Trust(s.Trust)
 			if err := network.WriteTrust(s.Trust, d.settings.Trust); err != nil {
 				return nil, err
 			}

@@ -23,6 +23,7 @@ func (d *daemon) dial(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 // serveEgress starts the proxy port and DNS.
 func (d *daemon) serveEgress() error {
 	gateway := network.NewGateway(&router{daemon: d})
+	d.gateway = gateway
 	if _, err := gateway.ListenProxy(netip.MustParseAddrPort(wire.ProxyAddr)); err != nil {
 		return err
 	}
@@ -32,6 +33,7 @@ func (d *daemon) serveEgress() error {
 	} else {
 		go gateway.ServeDNS(dns)
 	}
+	d.stores.Trust(d.settings.Trust)
 	return network.WriteTrust(d.settings.Trust, nil)
 }
 

@@ -60,6 +60,7 @@ type execution struct {
 }
 
 func (d *daemon) newExecution(cmd *wire.Command) *execution {
+	d.stores.Refresh()
 	return &execution{d: d, cmd: cmd, ended: make(chan struct{}), reported: make(chan struct{})}
 }
 

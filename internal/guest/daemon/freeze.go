@@ -47,6 +47,7 @@ func (d *daemon) freeze(s *wire.Stream, _ *wire.Request) (*wire.Reply, error) {
 		return nil, err
 	}
 	defer thaw()
+	defer d.stores.Withhold()()
 	if err := d.save(false); err != nil {
 		return nil, err
 	}

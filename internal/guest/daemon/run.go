@@ -76,6 +76,9 @@ func (d *daemon) run(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 func (e *execution) timedOut() bool { return e.code == codeTimeout && e.stopped.Load() == codeTimeout }
 
 func (e *execution) takeNotices() []string {
+	if e.d.gateway != nil {
+		e.d.gateway.ExplainClosedPorts()
+	}
 	e.d.mu.Lock()
 	defer e.d.mu.Unlock()
 	notices := append(e.d.notices, e.notices...)

@@ -27,6 +27,7 @@ func (d *daemon) spawn(req *wire.Request) (*process, error) {
 	if d.gauge.Below(roomToRun) {
 		d.makeRoom()
 	}
+	d.stores.Refresh()
 	c, err := d.findCaller(req.Caller)
 	if err != nil {
 		return nil, err

@@ -99,6 +99,7 @@ func (g *Gateway) portsFor(name string) []int {
 	if s, err := g.guest.OpenStream(wire.Request{Op: wire.OpPorts, Host: name}, nil); err == nil {
 		defer s.Close()
 		if reply, err := s.RecvReply(nil); err == nil {
+			g.lookups.add(name, strings.Join(reply.Notices, " "))
 			return reply.Ports[:min(len(reply.Ports), maxPorts)]
 		}
 	}

@@ -23,6 +23,7 @@ type Gateway struct {
 	guest   Guest
 	carried chan struct{} // has an entry for each connection under way
 	names   resolver
+	lookups lookups
 }
 
 // Guest is what a Gateway needs from the daemon.
@@ -67,6 +68,7 @@ func (g *Gateway) open(addr netip.AddrPort, req wire.Request) (net.Listener, err
 }
 
 func (g *Gateway) carry(conn *net.TCPConn, req wire.Request) {
+	g.lookups.use(req.Host)
 	s, err := g.guest.OpenStream(req, conn)
 	if err != nil {
 		g.guest.Notify("a program could not reach the network while no hutch process was attached to the sandbox")
