@@ -66,7 +66,7 @@ func (c *keyCommand) run(ctx context.Context, env []string, timeout time.Duratio
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.WaitDelay = string(os.PathSeparator), env, &out, time.Second
 	detach(cmd)
 	err := cmd.Run()
-	value := strings.TrimSpace(out.kept.String())
+	value := strings.TrimSpace(strings.TrimPrefix(out.kept.String(), "\ufeff"))
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err != nil && ctx.Err() != nil:

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/hutch-sandbox/hutch/internal/egress/policy"
 )
 
 // A Grant is everything needed to serve one sandbox, real keys included. It
@@ -131,7 +133,31 @@ func Prepare(dir string, sandbox Sandbox, rules Rules, getenv func(string) strin
 	if err != nil {
 		return nil, nil, err
 	}
-	return &Grant{func() *grantData { return d }}, append(more, notices...), nil
+	return &Grant{func() *grantData { return d }}, slices.Concat(more, notices, voidedRules(slices.Concat(d.Allow, saved.Allow), d.Keys)), nil
+}
+
+// voidedRules has a notice for each secret that opens the whole of a host which the
+// allowlist opens only in part, since its user may believe that host to be read-only.
+func voidedRules(allow []string, keys []key) (notices []string) {
+	if len(keys) == 0 {
+		return nil
+	}
+	rules, _ := policy.Parse(allow...)
+	if !slices.ContainsFunc(rules, policy.Rule.Narrow) {
+		return nil
+	}
+	listed := policy.New(rules, nil)
+	for _, k := range keys {
+		hosts, _ := policy.Parse(k.Hosts...)
+		for _, host := range hosts {
+			if d := listed.Connect(policy.Target{Host: host.Host, Port: cmp.Or(host.Port, 443)}); d.Verdict == policy.Inspect && !host.Narrow() {
+				notices = append(notices, fmt.Sprintf("the secret %s allows every request to %s, which is more than the rule %s does; "+
+					"to keep to that rule, give it as the secret's hosts in egress.secrets", k.Names[0], host, cmp.Or(d.Rule.Preset, d.Rule.String())))
+				break
+			}
+		}
+	}
+	return notices
 }
 
 // ensureIdentity sets CA and Seed, or returns what stands in the way. It also says

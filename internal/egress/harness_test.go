@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -43,6 +44,8 @@ type rig struct {
 	token   string
 	origin  *authority // signs the mock servers' certificates
 
+	askWait, commandTimeout time.Duration // zero for the proxy's own
+
 	mu       sync.Mutex
 	ports    map[uint16]string // where each port of the public address leads
 	names    map[string][]string
@@ -81,6 +84,7 @@ func newRig(t testing.TB, handler http.HandlerFunc, options ...func(*rig)) *rig 
 	}
 	r.prepare()
 	r.proxy = must(newProxy(r.grant, network{r.lookUp, r.dial}))
+	r.proxy.askWait, r.proxy.commandTimeout = cmp.Or(r.askWait, AskWait), cmp.Or(r.commandTimeout, commandTimeout)
 	r.addr = r.listen(func(c net.Conn) { r.proxy.ServeProxy(c, r.refused) })
 	t.Cleanup(func() { r.proxy.Close() })
 	return r

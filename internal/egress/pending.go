@@ -89,24 +89,28 @@ func dequeue(dir string, sandbox Sandbox, answered func(Question) bool) error {
 	})
 }
 
-// dropAnswered removes the questions whose rules the entries include.
-func dropAnswered(dir string, sandbox *Sandbox, entries []string) error {
-	answers, err := policy.Parse(entries...)
-	if err != nil {
-		return err
-	}
+// dropAnswered removes the questions that new entries of the two lists answer.
+func dropAnswered(dir string, sandbox *Sandbox, allow, deny []string) error {
+	allowed, _ := policy.Parse(allow...) // They have been saved, so they are valid.
+	denied, _ := policy.Parse(deny...)
+	answers := policy.New(allowed, denied)
 	ids, err := askers(dir, sandbox)
 	for _, id := range ids {
-		err = errors.Join(err, dequeue(dir, Sandbox{ID: id}, func(q Question) bool {
-			asked, err := policy.Parse(q.Rule)
-			if err != nil {
-				return true
-			}
-			asked[0].Port = q.Port
-			return answers.Includes(asked[0])
-		}))
+		err = errors.Join(err, dequeue(dir, Sandbox{ID: id}, func(q Question) bool { return q.answeredBy(answers) }))
 	}
 	return err
+}
+
+func (q Question) answeredBy(p *policy.Policy) bool {
+	asked, err := policy.Parse(q.Rule)
+	if err != nil {
+		return true
+	}
+	t := policy.Target{Host: q.Host, Port: q.Port}
+	if !asked[0].Narrow() {
+		return p.Connect(t).Verdict != policy.Unlisted
+	}
+	return p.Request(policy.Request{Target: t, Method: asked[0].Methods, Path: asked[0].Path}).Verdict != policy.Unlisted
 }
 
 // askers returns the id of the sandbox, or if it is nil of all that have questions.

@@ -122,7 +122,7 @@ func Allow(dir string, sandbox *Sandbox, entries ...string) (added []string, err
 	if err != nil {
 		return nil, err
 	}
-	return added, dropAnswered(dir, sandbox, entries)
+	return added, dropAnswered(dir, sandbox, entries, nil)
 }
 
 // Deny is like [Allow] for deny rules.
@@ -134,7 +134,7 @@ func Deny(dir string, sandbox *Sandbox, entries ...string) (added []string, err 
 	if err != nil {
 		return nil, err
 	}
-	return added, dropAnswered(dir, sandbox, entries)
+	return added, dropAnswered(dir, sandbox, nil, entries)
 }
 
 // Undeny is like [Disallow] for deny rules.

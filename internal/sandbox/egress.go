@@ -27,7 +27,7 @@ func (h *Handle) EgressState() (dir string, sandbox egress.Sandbox) {
 // checkKeyCommands refuses to run a command that only a cluster's record names,
 // because others can write that record.
 func (m *Manager) checkKeyCommands(r *Record) error {
-	if !m.Traits.NoHostPaths || m.config.NoRestart {
+	if !m.Traits.NoHostPaths {
 		return nil
 	}
 	for _, s := range r.Rules.Secrets {
