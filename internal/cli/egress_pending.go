@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,6 +64,9 @@ func (a *app) printQuestions(questions []egress.Question) error {
 	err := t.print()
 	if len(questions) > 0 {
 		a.say("answer with hutch egress allow -n SANDBOX RULE, with deny in place of allow, or at the prompt of hutch egress ask")
+	}
+	if slices.ContainsFunc(questions, func(q egress.Question) bool { return q.Sandbox.Name == "" }) {
+		a.say("a throwaway has no name for -n, so answer for it at that prompt, or for all sandboxes")
 	}
 	return err
 }

@@ -126,4 +126,15 @@ func TestEgress(t *testing.T) {
 		u.refused(u.try("egress", "rotate", "-n", "other"), "no tokens")
 		u.refused(u.with("HUTCH_EGRESS_SEED="+strings.Repeat("s", 32)).try("egress", "rotate"), "change that variable")
 	})
+
+	t.Run("a key from a command", func(t *testing.T) {
+		keychain := u.write("key chain", nextKey+"\n")
+		u := keyless.in(t).with(fmt.Sprintf("HUTCH_EGRESS_SECRETS=[{env: ACME_KEY, hosts: [%q], command: [cat, %q], ttl: 1h}]", apiHost, keychain))
+		u.want("next key", "exec", askAPI)
+		check(os.Remove(keychain))
+		u.want("next key", "exec", askAPI) // The keeper has it still.
+		if got := u.ok("egress", "status"); !strings.Contains(got, "$ACME_KEY holds a stand-in") {
+			t.Errorf("the status is\n%s", got)
+		}
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
@@ -54,5 +55,19 @@ serve:
 	serve(t, cfg, yaml)
 	if got := docker.CLI(t, "exec", id, "sh", "-c", "until cat /tmp/result; do sleep 0.1; done"); got != "200 403 403 " {
 		t.Errorf("after a restart the hosts answer %q", got)
+	}
+}
+
+func TestAClientCannotSetAKeyCommand(t *testing.T) {
+	t.Parallel()
+	ran := filepath.Join(t.TempDir(), "ran")
+	s := serve(t, testbox.Config(t, testenv.Docker(t)), "serve: {pool: 0, templates: {base: {network: proxy}}}")
+	secrets := fmt.Sprintf(`[{"env": "ACME_KEY", "hosts": ["api.test"], "command": ["touch", %q]}]`, ran)
+	s.call("POST", "/sandboxes", `{"network": {"secrets": `+secrets+`}}`).want(t, 501, "network.secrets")
+	s.call("POST", "/sandboxes", `{"network": {"rules": {"api.test": `+secrets+`}}}`).want(t, 501, "egress.secrets")
+	box := s.create(t, fmt.Sprintf(`{"egress": {"secrets": %s}, "envVars": {"HUTCH_EGRESS_SECRETS": %[1]q}, "metadata": {"egress.secrets": %[1]q}}`, secrets))
+	s.wantOutput(t, box, `echo -n "${ACME_KEY-none} "; curl -so /dev/null -w '%{http_connect}' https://api.test || true`, "none 403")
+	if _, err := os.Stat(ran); err == nil {
+		t.Error("the client's command ran on the host")
 	}
 }

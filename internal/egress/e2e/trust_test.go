@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/hutch-sandbox/hutch"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/test/testbox"
 	"github.com/hutch-sandbox/hutch/internal/test/testenv"
 )
@@ -60,6 +61,15 @@ func TestTheImagesStoresTrustTheCA(t *testing.T) {
 		t.Errorf("the snapshot has the CA in:\n%s", left)
 	}
 	testbox.Want(t, box, "env -i "+askKey("api.test", "$ACME_KEY"), real)
+
+	check(egress.ReplaceCA(w.state()))
+	w.Name, w.Snapshot = "heir", snapshot.ID
+	heir := w.open()
+	testbox.Want(t, heir, "env -i "+askKey("api.test", "$ACME_KEY"), "real "+token(t, heir))
+	// The first sandbox runs on, and drops the old CA at its next command.
+	for _, box := range []*hutch.Sandbox{heir, box} {
+		testbox.Want(t, box, "! grep -RlsF -e "+ca+" /etc/ssl /etc/chromium $SSL_CERT_FILE | grep .", "")
+	}
 }
 
 func TestAMountedStoreIsNotChanged(t *testing.T) {

@@ -37,7 +37,7 @@ type Stores struct {
 // A storeKind is where stores of one format are found, and how one is changed to
 // have certs in place of any that were added before. edit returns nil if it cannot.
 type storeKind struct {
-	patterns string
+	patterns string // which may name the container's variables
 	edit     func(store []byte, certs [][]byte) []byte
 }
 
@@ -45,7 +45,8 @@ var storeKinds = []storeKind{
 	{"/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem " +
 		"/etc/ssl/ca-bundle.pem /etc/ssl/cert.pem", editBundle},
 	{"/etc/ssl/certs/java/cacerts /etc/pki/java/cacerts /opt/java/openjdk/lib/security/cacerts /opt/java/openjdk/jre/lib/security/cacerts " +
-		"/usr/lib/jvm/*/lib/security/cacerts /usr/lib/jvm/*/jre/lib/security/cacerts /usr/local/openjdk-*/lib/security/cacerts", editKeystore},
+		"/usr/lib/jvm/*/lib/security/cacerts /usr/lib/jvm/*/jre/lib/security/cacerts /usr/local/openjdk-*/lib/security/cacerts " +
+		"$JAVA_HOME/lib/security/cacerts $JAVA_HOME/jre/lib/security/cacerts", editKeystore},
 }
 
 const (
@@ -116,7 +117,7 @@ func (s *Stores) editLocked(certs [][]byte) (found bool) {
 	}
 	for _, kind := range storeKinds {
 		for pattern := range strings.FieldsSeq(kind.patterns) {
-			paths, _ := filepath.Glob(s.root + pattern)
+			paths, _ := filepath.Glob(s.root + os.ExpandEnv(pattern))
 			for _, path := range paths {
 				if info, err := os.Stat(path); err != nil || unchanged(s.seen[path], info) {
 					continue
