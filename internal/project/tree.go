@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -57,8 +58,9 @@ func (l Local) Exchange(ctx context.Context, req wire.Request, send func(io.Writ
 	if req.WorkTree.Cache != "" {
 		req.WorkTree.Cache = wire.Text(l.Cache)
 	}
+	helpers := slices.Repeat([]worktree.Helper{func(work func()) { work() }}, min(runtime.NumCPU(), 4)-1)
 	return piped(func(out io.Writer) error {
-		return piped(send, func(in io.Reader) error { return worktree.Serve(ctx, dir, &req, in, out) })
+		return piped(send, func(in io.Reader) error { return worktree.Serve(ctx, dir, &req, in, out, helpers...) })
 	}, receive)
 }
 

@@ -4,7 +4,10 @@ package daemon
 
 import (
 	"os"
+	"runtime"
+	"slices"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/proc"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/guest/worktree"
 )
@@ -24,8 +27,16 @@ func (d *daemon) serveWorkTree(r fileRequest) (*wire.Reply, error) {
 		return nil, err
 	}
 	defer top.Close()
+	var helpers []worktree.Helper
+	if user, err := proc.Lookup(d.boot.User); err == nil && r.Op == wire.OpTreeList && r.WorkTree.Cache != "" {
+		helpers = slices.Repeat([]worktree.Helper{func(work func()) {
+			proc.As(user, func() error { work(); return nil })
+		}}, d.copyWorkers()-1)
+		runtime.GOMAXPROCS(len(helpers) + 1)
+		defer runtime.GOMAXPROCS(1)
+	}
 	out := r.stream.Pipe()
-	if err := worktree.Serve(ctx, top, r.Request, in, out); err != nil {
+	if err := worktree.Serve(ctx, top, r.Request, in, out, helpers...); err != nil {
 		return nil, err
 	}
 	return nil, out.CloseWrite()

@@ -94,6 +94,11 @@ func OpenDir(parent *os.Root, name string) (*os.Root, error) {
 	} else if !seen.IsDir() {
 		return nil, syscall.ENOTDIR
 	}
+	return openSeen(parent, name, seen)
+}
+
+// openSeen opens a directory only if it is still the one that was seen.
+func openSeen(parent *os.Root, name string, seen fs.FileInfo) (*os.Root, error) {
 	dir, err := parent.OpenRoot(name + "/.") // without the dot, a FIFO in its place would block
 	if err != nil {
 		return nil, err

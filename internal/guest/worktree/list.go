@@ -1,39 +1,112 @@
 package worktree
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
 
-// A lister is one walk of a tree.
-type lister struct {
+// A listing is one walk of a tree, which several goroutines may share.
+type listing struct {
 	*task
+	// offers passes a directory to a goroutine that has nothing to do.
+	offers  chan func()
+	walking sync.WaitGroup
+
+	mu     sync.Mutex // guards what follows
+	runs   [][]File   // each is in order, and none overlaps another
+	hashed bool       // the cache did not have all the hashes
+	err    error
+}
+
+// A lister is one goroutine's part of a listing.
+type lister struct {
+	*listing
 	steps    []string // from the top to the present file
 	patterns []pattern
+	cached   []File // those that it has not passed
 	found    []File
-	cached   []File // those that the walk has not passed
-	hashed   bool   // the cache did not have all the hashes
+	buf      []byte
 }
 
 func (t *task) list() error {
-	l := &lister{task: t, patterns: parsePatterns(string(t.Ignore), 0)}
+	all := &listing{task: t, offers: make(chan func())}
+	first := &lister{listing: all, patterns: parsePatterns(string(t.Ignore), 0)}
 	if data, err := os.ReadFile(string(t.Cache)); err == nil {
-		l.cached, _ = Decode(data)
-		l.found = make([]File, 0, len(l.cached)+64)
+		first.cached, _ = Decode(data)
 	}
-	if err := l.walk(t.top, ""); err != nil {
-		return err
+	takeOffers := func() {
+		for walk := range all.offers {
+			walk()
+		}
 	}
-	if l.hashed {
-		t.saveCache(l.found)
+	var helping sync.WaitGroup
+	for _, helper := range t.helpers {
+		helping.Go(func() { helper(takeOffers) })
 	}
-	return t.send(l.found)
+	all.walking.Add(1)
+	helping.Go(func() {
+		all.walking.Wait()
+		close(all.offers)
+	})
+	first.finish(first.walk(t.top, ""))
+	takeOffers()
+	helping.Wait()
+	if all.err != nil {
+		return all.err
+	}
+	slices.SortFunc(all.runs, func(a, b []File) int { return Compare(a[0].Path, b[0].Path) })
+	if all.hashed {
+		t.saveCache(slices.Concat(all.runs...))
+	}
+	for _, run := range all.runs {
+		if err := t.send(run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runSize is how many files a lister gathers at most before it hands them in.
+const runSize = 256
+
+// endRun hands in what has been found so far.
+func (l *lister) endRun() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.found) > 0 {
+		l.runs, l.found = append(l.runs, l.found), l.found[len(l.found):]
+	}
+}
+
+func (l *lister) finish(err error) {
+	l.endRun()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.err = cmp.Or(l.err, err)
+	l.walking.Done()
+}
+
+// descend walks a directory and closes it, or has another goroutine do so.
+func (l *lister) descend(dir *os.Root, prefix string) error {
+	other := &lister{listing: l.listing, steps: slices.Clone(l.steps), patterns: l.patterns, cached: l.cached}
+	l.walking.Add(1)
+	select {
+	case l.offers <- func() { defer dir.Close(); other.finish(other.walk(dir, prefix)) }:
+		l.endRun()
+		return nil
+	default:
+		l.walking.Done()
+		defer dir.Close()
+		return l.walk(dir, prefix)
+	}
 }
 
 // maxIgnoreFile is the size beyond which git, too, passes over a .gitignore file.
@@ -43,28 +116,32 @@ const maxIgnoreFile = 100 << 20
 // and what it may not read. A caller that misses a file asks for it by name, and hears why.
 func (l *lister) walk(dir *os.Root, prefix string) error {
 	names, err := Names(dir)
-	if err != nil {
+	if err != nil && prefix != "" && passedOver(err) {
+		return nil
+	} else if err != nil {
 		return Failure("list", prefix, err)
 	}
-	depth, inherited := len(l.steps), len(l.patterns)
-	defer func() { l.steps, l.patterns = l.steps[:depth], l.patterns[:inherited] }()
+	depth, inherited := len(l.steps), l.patterns
+	defer func() { l.steps, l.patterns = l.steps[:depth], inherited }()
 	if _, has := slices.BinarySearch(names, ".gitignore"); has {
 		if f, content, err := Open(dir, ".gitignore"); err == nil {
 			if f.Mode != Link && f.Size <= maxIgnoreFile {
 				text, _ := io.ReadAll(content)
-				l.patterns = append(l.patterns, parsePatterns(string(text), depth)...)
+				l.patterns = slices.Concat(inherited, parsePatterns(string(text), depth))
 			}
 			content.Close()
 		}
 	}
 	for _, name := range names {
 		l.steps = append(l.steps[:depth], name)
-		if err := l.visit(dir, prefix+name, name); err != nil && !IsAbsent(err) && !errors.Is(err, fs.ErrPermission) {
+		if err := l.visit(dir, prefix+name, name); err != nil && !passedOver(err) {
 			return err
 		}
 	}
 	return l.ctx.Err()
 }
+
+func passedOver(err error) bool { return IsAbsent(err) || errors.Is(err, fs.ErrPermission) }
 
 func (l *lister) visit(dir *os.Root, path, name string) error {
 	if IsGit(name) || slices.Contains(l.skip, path) {
@@ -79,32 +156,40 @@ func (l *lister) visit(dir *os.Root, path, name string) error {
 		return Failure("read", path[:100]+"...", syscall.ENAMETOOLONG)
 	}
 	if info.IsDir() {
-		inner, err := OpenDir(dir, name)
+		inner, err := openSeen(dir, name, info)
 		if err != nil {
 			return Failure("list", path, err)
 		}
-		defer inner.Close()
-		return l.walk(inner, path+"/")
+		return l.descend(inner, path+"/")
 	}
 	f := describe(info)
 	if f.Mode == Absent {
 		return nil
 	}
 	if f.Hash = l.cachedHash(path, f); f.Hash == "" && !l.NamesOnly {
+		if l.buf == nil {
+			l.buf = make([]byte, bufferSize)
+		}
 		if f, err = Describe(dir, name, l.SHA256, l.buf); err != nil {
 			return Failure("read", path, err)
 		}
+		l.mu.Lock()
 		l.hashed = true
+		l.mu.Unlock()
 	}
 	f.Path = path
+	if len(l.found) >= runSize {
+		l.endRun()
+	}
 	l.found = append(l.found, f)
 	return nil
 }
 
 // cachedHash returns the hash of a file that has not been touched since it was cached, or "".
 func (l *lister) cachedHash(path string, f File) string {
-	for len(l.cached) > 0 && Compare(l.cached[0].Path, path) < 0 {
-		l.cached = l.cached[1:]
+	if len(l.cached) > 0 && l.cached[0].Path != path {
+		next, _ := slices.BinarySearchFunc(l.cached, path, func(c File, path string) int { return Compare(c.Path, path) })
+		l.cached = l.cached[next:]
 	}
 	if len(l.cached) == 0 {
 		return ""
@@ -121,14 +206,14 @@ func (l *lister) cachedHash(path string, f File) string {
 // written again within one tick of its file system's clock, and look untouched.
 const settled = 2 * time.Second
 
-// saveCache remembers hashes. A failure only makes the next listing slower.
+// saveCache remembers hashes, and spoils files. A failure only makes the next listing slower.
 func (t *task) saveCache(files []File) {
 	cache := string(t.Cache)
 	if cache == "" {
 		return
 	}
 	limit := t.began.Add(-settled).UnixNano()
-	data := Encode(slices.DeleteFunc(slices.Clone(files), func(f File) bool { return f.ModTime > limit }))
+	data := Encode(slices.DeleteFunc(files, func(f File) bool { return f.ModTime > limit }))
 	temporary := cache + tempName()
 	if os.WriteFile(temporary, data, 0o644) != nil || os.Rename(temporary, cache) != nil {
 		os.Remove(temporary)

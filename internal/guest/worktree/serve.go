@@ -18,21 +18,25 @@ import (
 // A task is one request.
 type task struct {
 	wire.WorkTree
-	ctx    context.Context
-	skip   []string
-	top    *os.Root
-	cursor *Cursor
-	out    *bufio.Writer
-	buf    []byte
-	began  time.Time
+	ctx     context.Context
+	skip    []string
+	top     *os.Root
+	cursor  *Cursor
+	out     *bufio.Writer
+	buf     []byte
+	began   time.Time
+	helpers []Helper
 }
 
+// A Helper is called on a goroutine of its own, and calls work with the rights that the request has.
+type Helper func(work func())
+
 // Serve carries out one of the requests that wire/worktree.go describes, on the
-// directory top. The request's Path is the caller's concern.
-func Serve(ctx context.Context, top *os.Root, req *wire.Request, in io.Reader, out io.Writer) (err error) {
+// directory top. The request's Path is the caller's concern. The helpers share a listing.
+func Serve(ctx context.Context, top *os.Root, req *wire.Request, in io.Reader, out io.Writer, helpers ...Helper) (err error) {
 	t := &task{
 		WorkTree: req.WorkTree, ctx: ctx, top: top, cursor: NewCursor(top),
-		out: bufio.NewWriterSize(out, bufferSize), buf: make([]byte, bufferSize), began: time.Now(),
+		out: bufio.NewWriterSize(out, bufferSize), buf: make([]byte, bufferSize), began: time.Now(), helpers: helpers,
 	}
 	defer t.cursor.Close()
 	for _, path := range req.Skip {

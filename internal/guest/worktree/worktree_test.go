@@ -33,7 +33,7 @@ func serve(t *testing.T, dir string, req wire.Request, in []byte) ([]byte, error
 	check(t, err)
 	defer top.Close()
 	var out bytes.Buffer
-	err = Serve(t.Context(), top, &req, bytes.NewReader(in), &out)
+	err = Serve(t.Context(), top, &req, bytes.NewReader(in), &out, func(work func()) { work() })
 	return out.Bytes(), err
 }
 
