@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/hutch-sandbox/hutch/internal/project"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // Project is how a sandbox gets the user's work tree. Either way it has a git repository
@@ -61,6 +62,15 @@ func exportedChanges(changes []project.Change) []Change {
 		all[i] = Change(c)
 	}
 	return all
+}
+
+// connectForWork connects for a command or a write, for which a live project has to be ready.
+func (s *Sandbox) connectForWork(ctx context.Context) (*sandbox.Conn, error) {
+	conn, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return conn, exported(s.handle().PrepareProject(ctx, conn))
 }
 
 // withProject calls f with the sandbox's project.

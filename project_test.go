@@ -173,10 +173,18 @@ func TestWorkFollowsSnapshotsAndForksAndIsNeverDroppedUnasked(t *testing.T) {
 			t.Errorf("%s: got the error %v", step, err)
 		}
 	}
-	other := d.cfg
-	other.Recreate, other.Project = true, hutch.ProjectLive
-	_, err = hutch.Open(ctx, other)
-	refused("another project", err)
+	for change, set := range map[string]func(*hutch.Config){
+		"another project":   func(c *hutch.Config) { c.Project = hutch.ProjectLive },
+		"files in memory":   func(c *hutch.Config) { c.Persist = new(false) },
+		"another directory": func(c *hutch.Config) { c.PersistDir = testenv.TempDir(t) },
+		"another layout":    func(c *hutch.Config) { c.Layout = hutch.LayoutImage },
+	} {
+		other := d.cfg
+		other.Recreate = true
+		set(&other)
+		_, err = hutch.Open(ctx, other)
+		refused(change, err)
+	}
 	refused("a purge", hutch.Purge(ctx, d.cfg))
 	_, err = hutch.Remove(ctx, d.cfg)
 	d.ok(err)
@@ -223,4 +231,70 @@ func TestALiveRepositoryFollowsTheUsersUntilItHasCommitsOfItsOwn(t *testing.T) {
 	}
 	d.ok(box.Discard(t.Context(), hutch.DiscardOptions{Force: true}))
 	testbox.Want(t, box, "git status -s; git log -1 --format=%s", " M src/list\nthird")
+}
+
+func TestALiveProjectRunsNothingOnceAMountHasGone(t *testing.T) {
+	t.Parallel()
+	for _, e := range testenv.Engines(t) {
+		t.Run(e.Name, func(t *testing.T) {
+			t.Parallel()
+			d := newDeveloper(t, e, hutch.ProjectLive)
+			const plant = "touch hooks/pre-commit 2>/dev/null || echo refused"
+			box := testbox.Open(t, d.cfg)
+			testbox.Want(t, box, plant+"; echo work >> deps/library/file; git commit -qm own --allow-empty", "refused")
+			d.shell("rm -r hooks; git checkout hooks")
+			d.shell("cd deps/library; cp .git copy; mv copy .git")
+			_, runErr := box.Run(t.Context(), plant)
+			for _, err := range []error{runErr, box.WriteFile(t.Context(), "/workspace/hooks/pre-commit", strings.NewReader(""))} {
+				if err == nil || !strings.Contains(err.Error(), `mount over "deps/library/.git", "hooks"`) {
+					t.Errorf("got the error %v", err)
+				}
+			}
+			d.wantChanges(box, "deps/library/file")
+			d.cfg.Recreate = true
+			testbox.Want(t, testbox.Open(t, d.cfg), plant+"; git log -1 --format=%s", "refused\nown")
+		})
+	}
+}
+
+func TestWhatRootMakesInALiveProjectIsTheUsers(t *testing.T) {
+	t.Parallel()
+	d := developer{t, testbox.Config(t, testenv.Docker(t)), testenv.TempDir(t)}
+	d.cfg.Project, d.cfg.HostDir = hutch.ProjectLive, d.dir
+	// The directories above a hidden .git are mounts too.
+	d.shell(`git init -q deps/library; [ $(id -u) != 0 ] || chown -R 4321 .`)
+	testbox.Output(t, testbox.Open(t, d.cfg), "for dir in . deps deps/library; do mkdir $dir/new; touch $dir/new/file; done")
+	testenv.Eventually(t, "the files are the user's", func() bool { return d.shell("find . -user 0") == "" })
+}
+
+func TestAnImagesFilesAreNoPartOfACopy(t *testing.T) {
+	t.Parallel()
+	e := testenv.Docker(t)
+	image := e.Build(t, testenv.Debian, "mkdir -p /workspace /app; touch /workspace/theirs", "WORKDIR /app")
+	for place, choose := range map[string]func(*hutch.Config){
+		"on the host":  func(*hutch.Config) {},
+		"in memory":    func(c *hutch.Config) { c.Persist = new(false) },
+		"in the layer": func(c *hutch.Config) { c.Layout, c.Recreate = hutch.LayoutImage, true },
+	} {
+		t.Run(place, func(t *testing.T) {
+			d := newDeveloper(t, e, hutch.ProjectCopy)
+			choose(&d.cfg)
+			// Git before 2.38 trusts a directory only if a file says so.
+			testbox.Want(t, testbox.Open(t, d.cfg), "echo work >> src/list; git config --system safe.directory", "*")
+			d.cfg.Image = image
+			box := testbox.Open(t, d.cfg)
+			if notices := strings.Join(box.Notices(), "\n"); !strings.Contains(notices, "the image's files are not added") {
+				t.Errorf("the notices are %q", notices)
+			}
+			d.wantChanges(box, "src/list")
+		})
+	}
+
+	d := newDeveloper(t, e, hutch.ProjectCopy)
+	d.cfg.Name, d.cfg.Image = "", image
+	box := testbox.Open(t, d.cfg)
+	if notices := strings.Join(box.Notices(), "\n"); !strings.Contains(notices, "is in /workspace/repo") || strings.Contains(notices, "WORKDIR") {
+		t.Errorf("the notices are %q", notices)
+	}
+	testbox.Want(t, box, "pwd; ls ..; git status -s", "/workspace/repo\nrepo\ntheirs")
 }

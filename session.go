@@ -162,11 +162,10 @@ func (s *Session) prepare(ctx context.Context, cmd *Command) (*sandbox.Conn, *wi
 	if err := cmp.Or(cmd.check(), sandbox.CheckName("session", s.name)); err != nil {
 		return nil, nil, err
 	}
-	conn, err := s.sandbox.connect(ctx)
+	conn, err := s.sandbox.connectForWork(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	s.sandbox.handle().FollowProject(ctx, conn)
 	req := &wire.Command{
 		Session: wire.Text(s.name), Script: wire.Text(cmd.Script), Dir: wire.Text(cmd.Dir), User: cmd.User,
 		Stdin: cmd.Stdin != nil, Merge: cmd.MergeOutput, Timeout: max(cmd.Timeout, 0), DetachAfter: cmd.DetachAfter,

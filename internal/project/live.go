@@ -65,7 +65,7 @@ func (p *Project) Covers(ctx context.Context) (gitDir string, mounts []Mount, er
 			c.protect(filepath.Join(p.Dir, path.Dir(name)))
 		}
 		return false
-	})
+	}, p.warnOfClosed)
 	return gitDir, c.list(), cmp.Or(err, c.err)
 }
 
@@ -85,38 +85,48 @@ func (c *covering) coverRepo(ctx context.Context, r *repo) error {
 			c.hide(name)
 		}
 	}
-	hooks := filepath.Join(r.commonDir, "hooks")
-	if stated := r.config["core.hookspath"]; stated != "" {
-		hooks = realPath(r.dir, stated)
-	}
-	hooks = realPath(r.dir, hooks)
+	hooks := r.hooksDir()
 	if _, inside := c.exposed(hooks); inside {
 		if err := os.MkdirAll(hooks, 0o777); err != nil {
 			return err
 		}
 	}
+	files, err := r.obeyed(ctx)
+	for _, file := range files {
+		c.protect(file)
+	}
+	return err
+}
+
+func (r *repo) hooksDir() string {
+	return realPath(r.dir, cmp.Or(r.config["core.hookspath"], filepath.Join(r.commonDir, "hooks")))
+}
+
+// obeyed lists the directories and files, wherever they are, from which git takes hooks and included settings.
+func (r *repo) obeyed(ctx context.Context) (files []string, err error) {
+	hooks := r.hooksDir()
 	// Husky's hooks, in a directory called "_", run the scripts beside that.
 	if filepath.Base(hooks) == "_" {
-		c.protect(filepath.Dir(hooks))
+		files = append(files, filepath.Dir(hooks))
 	}
-	c.protect(hooks)
+	files = append(files, hooks)
 	entries, _ := os.ReadDir(hooks)
 	for _, entry := range entries {
 		if script := realPath(hooks, entry.Name()); exists(script) {
-			c.protect(script)
+			files = append(files, script)
 		}
 	}
 	includes, err := r.optional(ctx, "config", "-z", "--show-origin", "--get-regexp", `^include(if\..*)?\.path$`)
 	for entry := range slices.Chunk(fields(includes), 2) {
 		_, included, _ := strings.Cut(entry[len(entry)-1], "\n")
-		c.protect(realPath(filepath.Dir(realPath(r.dir, strings.TrimPrefix(entry[0], "file:"))), included))
+		files = append(files, realPath(filepath.Dir(realPath(r.dir, strings.TrimPrefix(entry[0], "file:"))), included))
 	}
-	return err
+	return files, err
 }
 
 // exposed returns the path in the project of a host's file that the sandbox would otherwise reach.
-func (c *covering) exposed(file string) (name string, ok bool) {
-	name, ok = strings.CutPrefix(file, c.Dir+"/")
+func (p *Project) exposed(file string) (name string, ok bool) {
+	name, ok = strings.CutPrefix(file, p.Dir+"/")
 	return name, ok && !slices.Contains(strings.Split(name, "/"), ".git")
 }
 
@@ -190,93 +200,4 @@ func (p *Project) CheckSource(source string) error {
 		return fmt.Errorf("%s has become a link", source)
 	}
 	return nil
-}
-
-// checkCovered finds the ways in which a live project's sandbox could reach the user's .git after all.
-func (p *Project) checkCovered(ctx context.Context) error {
-	switch {
-	case !p.Live || !isWorkTree(p.Dir):
-		return nil
-	case !p.hasRepository():
-		p.notifyf("%s has a repository that is newer than the sandbox, which can therefore write it; recreate the sandbox to cover it", p.Dir)
-		return nil
-	case !exists(filepath.Join(p.Dir, ".GIT")):
-		return nil
-	}
-	// The disk ignores letter case, and a mount may cover only one spelling.
-	texts, err := p.inSandbox(Workspace).readTexts(ctx, ".GIT", ".GIT/config", ".git", ".git/config")
-	if err == nil && (texts[".GIT"] != texts[".git"] || texts[".GIT/config"] != texts[".git/config"]) {
-		err = fmt.Errorf("the disk of %s ignores letter case, so the sandbox could reach its .git as .GIT; remove the sandbox, and use a copy of the project", p.Dir)
-	}
-	return err
-}
-
-// HostMoved is a text that changes whenever the user commits or changes branch. It runs no git.
-func (p *Project) HostMoved() string {
-	if !p.hasRepository() {
-		return ""
-	}
-	gitDir := followDotGit(p.Dir)
-	commonDir := commonDirOf(gitDir)
-	head, _ := readSmall(filepath.Join(gitDir, "HEAD"))
-	tip, _ := readSmall(filepath.Join(commonDir, strings.TrimSpace(strings.TrimPrefix(head, "ref: "))))
-	state := head + tip
-	for _, name := range []string{filepath.Join(commonDir, "packed-refs"), filepath.Join(commonDir, "reftable"), filepath.Join(gitDir, "reftable")} {
-		if info, err := os.Stat(name); err == nil {
-			state += info.ModTime().String()
-		}
-	}
-	return state
-}
-
-// Follow gives a live project's repository the commits that the user has made, if there are any.
-func (p *Project) Follow(ctx context.Context) error {
-	if !p.hasRepository() {
-		return nil
-	}
-	b, o, unlock, err := p.begin(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	now := &repo{git: userGit(p.Dir)}
-	if err := now.readHead(ctx); err != nil || len(b.Repos) == 0 || now.Commit == b.Repos[0].Commit && now.Branch == b.Repos[0].Branch {
-		return err
-	}
-	return p.follow(ctx, o, b)
-}
-
-// follow also moves the base along the user's commits, which are no work of the sandbox's.
-func (p *Project) follow(ctx context.Context, o objects, b *base) error {
-	c, err := p.readCheckout(ctx)
-	if err != nil || len(c.repos) == 0 {
-		return err
-	}
-	if _, err := p.updateRepos(ctx, o, c, b, ""); err != nil {
-		return err
-	}
-	next := c.base()
-	next.files = b.files
-	for _, r := range c.repos {
-		was := cmp.Or(b.repo(r.Path), &repoState{})
-		if was.Commit == r.Commit {
-			continue
-		}
-		before, err := o.committed(ctx, was.Commit)
-		if err != nil {
-			return err
-		}
-		after, err := o.committed(ctx, r.Commit)
-		if err != nil {
-			return err
-		}
-		for _, files := range [][]file{before, after} {
-			for i := range files {
-				files[i].Path = path.Join(string(r.Path), files[i].Path)
-			}
-		}
-		next.files = edited(next.files, compare(before, after))
-	}
-	_, err = p.setBase(ctx, next)
-	return err
 }

@@ -59,3 +59,32 @@ func TestSweepDisablesOnlyWhatCouldRun(t *testing.T) {
 		t.Errorf("the notices are %q", w.notices)
 	}
 }
+
+// Root has every right, so this tells most when another user runs it.
+func TestSweepIsNotKeptOutByModes(t *testing.T) {
+	w := newWorld(t, someFiles)
+	w.cover()
+	w.host(`for name in fixed unlisted/deep; do git init -q $name; git -C $name config core.fsmonitor true; done
+		chmod 555 fixed/.git; chmod 311 unlisted`)
+	w.check(w.Sweep(t.Context()))
+	w.equal(w.host("ls -ld fixed/.git unlisted | cut -c1-10; chmod 755 fixed/.git unlisted; find . -name HEAD.hutch-disabled | sort"),
+		"dr-xr-xr-x\nd-wx--x--x\n./fixed/.git/HEAD.hutch-disabled\n./unlisted/deep/.git/HEAD.hutch-disabled")
+}
+
+func TestHooksThatAreNewerThanTheContainerAreFound(t *testing.T) {
+	w := newWorld(t, someFiles+"; mkdir -p .husky/_; touch .husky/_/pre-commit; git config core.hooksPath .husky/_")
+	w.cover()
+	w.check(w.CheckHooks(t.Context()))
+	for _, change := range []string{
+		"git config core.hooksPath dir",
+		"git config --unset core.hooksPath; mkdir -p .git/hooks; ln -s ../../dir/a .git/hooks/pre-commit",
+		"rm .git/hooks/pre-commit; git config include.path ../dir/a",
+	} {
+		before := w.HostMoved()
+		w.host(": > dir/a; " + change)
+		w.refused(w.CheckHooks(t.Context()), "/repo/dir")
+		if w.HostMoved() == before {
+			t.Errorf("%s goes unnoticed", change)
+		}
+	}
+}

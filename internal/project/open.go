@@ -198,7 +198,6 @@ func (p *Project) setBase(ctx context.Context, b *base) (id string, err error) {
 	if !p.Live || len(b.Repos) > 0 {
 		err = p.inSandbox(p.ownDir(b)).write(ctx, func(w writer) error {
 			w.text(".gitignore", "*\n")
-			w.text(path.Base(SystemConfig), "[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n")
 			w.text("base", id)
 			return nil
 		})

@@ -3,8 +3,13 @@ package project
 import (
 	"errors"
 	"os"
+	"path"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/hutch-sandbox/hutch/internal/guest/worktree"
 )
 
 func TestACopyHasTheUsersWorkAndNoSecret(t *testing.T) {
@@ -152,6 +157,65 @@ func FuzzParseRefs(f *testing.F) {
 			if !isHash(tip) {
 				t.Errorf("%q would be given to git", tip)
 			}
+		}
+	})
+}
+
+func FuzzParseEntry(f *testing.F) {
+	f.Add("100644 "+strings.Repeat("a", 40)+" 0", true)
+	f.Add("160000 commit "+strings.Repeat("a", 40), false)
+	f.Fuzz(func(t *testing.T, about string, fromIndex bool) {
+		hashAt := map[bool]int{true: 1, false: 2}[fromIndex]
+		if entry, isSubmodule := parseEntry(about, hashAt); isSubmodule && entry.Mode != worktree.Absent {
+			t.Errorf("%q is both a file and a submodule", about)
+		}
+	})
+}
+
+// FuzzPaths covers the names and links that a sandbox chooses.
+func FuzzPaths(f *testing.F) {
+	f.Add("dir/link", "../list")
+	f.Add("a/../.git", "/etc")
+	f.Add("\"\n\xff\\", "../.GIT/config")
+	f.Fuzz(func(t *testing.T, name, target string) {
+		safe := func(name string) bool {
+			return filepath.IsLocal(name) && !strings.Contains("/"+strings.ToLower(name)+"/", "/.git/")
+		}
+		if back, err := strconv.Unquote(quote(name)); err != nil || back != name {
+			t.Errorf("%q is quoted as %s", name, quote(name))
+		}
+		if checkPath(name) != nil {
+			return
+		} else if !safe(name) || path.Clean(name) != name {
+			t.Errorf("%q would be written", name)
+		} else if staysInside(name, target) && !safe(path.Join(path.Dir(name), target)) {
+			t.Errorf("a link from %q to %q has no warning", name, target)
+		}
+	})
+}
+
+// FuzzGitFile covers the files by which a repository points to another.
+func FuzzGitFile(f *testing.F) {
+	f.Add("gitdir: ../../outside\r\n")
+	f.Add("gitdir: ~/x\x00")
+	p := &Project{Dir: realPath("/", f.TempDir()), Live: true}
+	f.Fuzz(func(t *testing.T, text string) {
+		if err := errors.Join(os.MkdirAll(p.Dir+"/sub", 0o777), os.WriteFile(p.Dir+"/sub/.git", []byte(text), 0o666)); err != nil {
+			t.Fatal(err)
+		}
+		if target := followDotGit(p.Dir + "/sub"); !p.misleads("sub/.git") && !within(target, p.Dir) {
+			t.Errorf("%q leads to %s, and is left as it is", text, target)
+		}
+	})
+}
+
+func FuzzStored(f *testing.F) {
+	f.Add([]byte(`{"version":1,"repos":[{"path":".","commit":"a"}]}`))
+	f.Add([]byte(`{"version":2}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var b base
+		if decodeStored(data, "base", &b) == nil && b.Version != storedVersion {
+			t.Errorf("%q is read as version %d", data, b.Version)
 		}
 	})
 }

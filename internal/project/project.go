@@ -20,6 +20,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -117,22 +118,13 @@ const (
 	DetachedGitDir = "/.project.git"
 )
 
-// GitDir returns where the sandbox's repository is, given the project's path there
-// and the targets of the container's mounts.
-func GitDir(projectPath string, mounts []string) string {
-	for _, target := range mounts {
-		if target == DetachedGitDir {
-			return target
-		}
+// gitDir is where the sandbox's repository is.
+func (p *Project) gitDir() string {
+	if slices.Contains(p.Mounts, DetachedGitDir) {
+		return DetachedGitDir
 	}
-	return path.Join(projectPath, ".git")
+	return path.Join(p.Path, ".git")
 }
-
-func (p *Project) gitDir() string { return GitDir(p.Path, p.Mounts) }
-
-// SystemConfig is a file in the sandbox's repository that GIT_CONFIG_SYSTEM is to name. It
-// lets git work in a mount that belongs to the host's user, which only such a file may allow.
-const SystemConfig = "hutch/system-config"
 
 // inner lists the container's mounts under dir, relative to it.
 func (p *Project) inner(dir string) (paths []string) {

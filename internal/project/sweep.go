@@ -13,7 +13,9 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/guest/worktree"
 )
 
@@ -21,24 +23,66 @@ import (
 // git run a program. No mount can keep the sandbox from making a new one, whose config and hooks
 // the user's git would obey in that directory. One file is renamed, and nothing is deleted.
 func (p *Project) Sweep(ctx context.Context) error {
-	return p.findRepositories(ctx, func(name string, dir *os.Root) (enter bool) {
+	closed, err := p.sweep(ctx, false)
+	if err != nil || !closed {
+		return err
+	}
+	// What root has only just made in the sandbox may not be the user's yet.
+	if p.Guest != nil {
+		giving, cancel := context.WithTimeout(ctx, givingPatience)
+		defer cancel()
+		p.inSandbox(Workspace).ask(giving, wire.OpTreeGive, nil) // if that fails, the last look says what is left
+	}
+	_, err = p.sweep(ctx, true)
+	return err
+}
+
+// givingPatience is how long Sweep waits for a guest that may be frozen.
+const givingPatience = 30 * time.Second
+
+// sweep is one look through the project. It reports whether the user's rights were too few
+// for some directory, and warns of that if this look is the last.
+func (p *Project) sweep(ctx context.Context, last bool) (closed bool, err error) {
+	found := func(name string, dir *os.Root) (enter bool) {
 		place, file := filepath.Join(p.Dir, path.Dir(name)), path.Base(name)
 		if info, err := dir.Lstat(file); err != nil || file != "HEAD" && info.IsDir() {
 			return !p.covered(name)
 		} else if file == "HEAD" && (p.covered(path.Dir(name)) || !p.armed(ctx, place)) || file != "HEAD" && !p.misleads(name) {
 			return false
 		}
-		disabled := file + ".hutch-disabled"
-		if _, err := dir.Lstat(disabled); err == nil {
-			disabled += "-" + rand.Text()[:8]
-		}
-		if err := dir.Rename(file, disabled); err == nil {
+		if disabled, err := disable(dir, file); err == nil {
 			p.notifyf("%q, which the sandbox can write, could have made your git run a program, so its %s is now %s", place, file, disabled)
-		} else if !worktree.IsAbsent(err) {
+		} else if closed = closed || !worktree.IsAbsent(err); last && !worktree.IsAbsent(err) {
 			p.notifyf("run no git in %q: the sandbox can write there what makes git run a program, and that cannot be disabled: %v", place, err)
 		}
 		return false
+	}
+	err = p.findRepositories(ctx, found, func(name string) {
+		if closed = true; last {
+			p.warnOfClosed(name)
+		}
 	})
+	return closed, err
+}
+
+// disable renames a file, and returns its new name.
+func disable(dir *os.Root, file string) (string, error) {
+	disabled := file + ".hutch-disabled"
+	if _, err := dir.Lstat(disabled); err == nil {
+		disabled += "-" + rand.Text()[:8]
+	}
+	defer allow(dir, ".", 0o200)()
+	return disabled, dir.Rename(file, disabled)
+}
+
+// allow gives the owner of a directory a right, until restore is called. The sandbox can take
+// the rights away that hutch needs, and leave those that git does.
+func allow(parent *os.Root, name string, right fs.FileMode) (restore func()) {
+	info, err := parent.Lstat(name)
+	if err != nil || !info.IsDir() || info.Mode()&right != 0 || parent.Chmod(name, info.Mode()|right) != nil {
+		return func() {}
+	}
+	return func() { parent.Chmod(name, info.Mode()) }
 }
 
 // misleads reports whether a .git that is a file or a link could lead git to a repository of the
@@ -52,7 +96,9 @@ func (p *Project) misleads(name string) bool {
 	// A link on the way may lead elsewhere for the user's git than for hutch, as those in /proc do.
 	info, err := os.Lstat(filepath.Join(workTree, ".git"))
 	written := readGitFile(workTree)
-	if !filepath.IsAbs(written) {
+	if written == ".git" {
+		return true // it cannot be read now, and may be later
+	} else if !filepath.IsAbs(written) {
 		written = filepath.Join(workTree, written)
 	}
 	if err != nil || !info.Mode().IsRegular() || filepath.Clean(written) != target || !exists(target) {
@@ -63,15 +109,21 @@ func (p *Project) misleads(name string) bool {
 
 // covered reports whether a mount keeps the sandbox from a path in the project.
 func (p *Project) covered(name string) bool {
-	// A mount with another inside it only pins its directory.
 	return slices.ContainsFunc(p.Mounts, func(target string) bool {
-		return isBelow(target, Workspace) && within(path.Join(Workspace, name), target) && len(p.inner(target)) == 0
+		return isBelow(target, Workspace) && within(path.Join(Workspace, name), target) && !IsPin(target, p.Mounts)
 	})
+}
+
+// IsPin reports whether one of a live project's mounts only keeps a directory of the user's from
+// being renamed. Such a mount has another inside it.
+func IsPin(target string, mounts []string) bool {
+	return slices.ContainsFunc(mounts, func(other string) bool { return isBelow(other, target) })
 }
 
 // findRepositories calls found for each .git in the project, and for the HEAD of each directory
 // that git would take for a repository. dir holds that file. For a .git, found says whether to look inside.
-func (p *Project) findRepositories(ctx context.Context, found func(name string, dir *os.Root) (enter bool)) error {
+// It calls closed for each directory that the user may not list.
+func (p *Project) findRepositories(ctx context.Context, found func(name string, dir *os.Root) (enter bool), closed func(name string)) error {
 	top, err := os.OpenRoot(p.Dir)
 	if err != nil {
 		return err
@@ -97,13 +149,19 @@ func (p *Project) findRepositories(ctx context.Context, found func(name string, 
 			if !enter || len(prefix) > worktree.MaxPath || ctx.Err() != nil {
 				continue
 			}
+			restore := func() {}
 			inner, err := worktree.OpenDir(dir, entry.Name())
+			if errors.Is(err, fs.ErrPermission) {
+				restore = allow(dir, entry.Name(), 0o400)
+				inner, err = worktree.OpenDir(dir, entry.Name())
+			}
 			if err == nil {
 				walk(inner, prefix+entry.Name()+"/")
 				inner.Close()
 			} else if errors.Is(err, fs.ErrPermission) {
-				p.warnOfClosed(prefix + entry.Name())
+				closed(prefix + entry.Name())
 			}
+			restore()
 		}
 	}
 	walk(top, "")

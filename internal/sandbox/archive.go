@@ -86,7 +86,7 @@ func unpack(ctx context.Context, conn *Conn, dir string, archives []Archive, emp
 		}
 		// A directory on the host stays its user's, whoever owned the archive's mount.
 		onHost := r.inDirs() && slices.Contains(r.Own, a.Target)
-		req := wire.Request{Path: wire.Text(a.Target), Clear: own && empty(a.Target), KeepTop: onHost, Skip: skip}
+		req := wire.Request{Path: wire.Text(a.Target), Clear: (own || a.Target == r.ProjectPath) && empty(a.Target), KeepTop: onHost, Skip: skip}
 		notices, err := a.upload(ctx, conn.Link, dir, req)
 		if err != nil {
 			return nil, fmt.Errorf("cannot fill %s: %w", a.Target, err)

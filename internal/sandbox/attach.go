@@ -174,7 +174,6 @@ func (r *Record) guestSettings() wire.Settings {
 		env["APT_CONFIG"] = wire.AptConf
 		maps.Copy(env, own)
 	}
-	r.addProjectEnv(env)
 	s := wire.Settings{Env: map[string]wire.Text{}, Workdir: wire.Text(r.Workdir()), IdleTimeout: max(r.Settings.IdleTimeout, 0)}
 	for name, value := range env {
 		s.Env[name] = wire.Text(value)

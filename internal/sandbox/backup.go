@@ -227,6 +227,9 @@ func (m *Manager) moveIn(ctx context.Context, conn *Conn, b *backup, unused []st
 			seeded = append(seeded, p.target)
 		}
 	}
+	if at := conn.Record.ProjectPath; m.copyIsAt(conn.Record, at) && !slices.ContainsFunc(occupied, func(p place) bool { return p.target == at }) {
+		seeded = append(seeded, at)
+	}
 	if err := m.setAsideOverlap(ctx, conn, occupied, b); err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func (m *Manager) bootFile(ctx context.Context, r *Record, st start) ([]byte, er
 		Version: 1, Instance: r.Instance, User: r.User, ImageEnv: r.Image.Env, ImageDir: r.Image.WorkingDir, Own: r.Own,
 		Throwaway: m.throwaway != "", Proxy: r.Proxied(), Settings: r.guestSettings(), Held: st.why == beforeFilling,
 		Volatile: m.volatile(r), Linger: m.linger(r), HostUser: m.hostUser(r), Privileged: r.privileged(),
-		TempDir: slices.Contains(r.Scratch, "/tmp") && !r.mounted(wire.Root),
+		TempDir: slices.Contains(r.Scratch, "/tmp") && !r.mounted(wire.Root), Project: r.Settings.HasProject(),
 	}
 	if r.Supervised {
 		boot.Supervised, boot.InitUser, boot.InitKills = true, r.Image.User, r.InitKills
@@ -97,7 +97,7 @@ func (m *Manager) hostDir(ctx context.Context, r *Record) (*wire.HostDir, error)
 	if err != nil || facts.Rootless || facts.Remapped {
 		return nil, err
 	}
-	dir := &wire.HostDir{Target: r.HostDirMount, Skip: r.inner(r.HostDirMount)}
+	dir := &wire.HostDir{Target: r.HostDirMount, Skip: r.notInHostDir()}
 	if m.host.UID > 0 && !facts.Remote {
 		dir.Owner = &wire.Owner{UID: m.host.UID, GID: m.host.GID}
 	}

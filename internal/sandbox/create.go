@@ -103,7 +103,7 @@ func (r *Record) unusedNotices(want Want) (notices []string) {
 	if s.Layout == spec.LayoutImage && (want.Settings.PersistDir != "" || want.Settings.Persist != nil && *want.Settings.Persist) {
 		notices = append(notices, "no file is kept on the host, because the layout is image: all are in the container, and go when it is removed")
 	}
-	chosen := s.Workdir != "" || r.HostDirMount != "" || want.Snapshot != ""
+	chosen := s.Workdir != "" || r.HostDirMount != "" || s.HasProject() || want.Snapshot != ""
 	if dir := path.Join("/", r.Image.WorkingDir); dir != "/" && dir != r.Workdir() && !chosen {
 		notices = append(notices, fmt.Sprintf("sessions start in %s, and not in the image's WORKDIR, %q; set workdir to that, or layout to image", r.Workdir(), dir))
 	}

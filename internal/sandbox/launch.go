@@ -46,7 +46,7 @@ func (m *Manager) plan(ctx context.Context, r *Record, a *attempt) (err error) {
 	}
 	a.plan.Spec.Name, a.plan.Spec.AutoRemove, a.answered = a.name, a.autoRemove, false
 	a.plan.Spec.Mounts = append(a.plan.Spec.Mounts, m.helperMounts...)
-	if err := m.coverProject(ctx, r, a); err != nil {
+	if err := m.planProject(ctx, r, a); err != nil {
 		return err
 	}
 	if a.mayMountGuest {

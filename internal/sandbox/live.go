@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/guest/wire"
+	"github.com/hutch-sandbox/hutch/internal/host/hint"
 	"github.com/hutch-sandbox/hutch/internal/project"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
@@ -21,9 +24,7 @@ func (r *Record) isLive() bool { return r.Settings.Project == spec.ProjectLive }
 
 // coverProject adds the mounts that keep a live project's sandbox from the user's repositories.
 func (m *Manager) coverProject(ctx context.Context, r *Record, a *attempt) error {
-	if !r.isLive() {
-		return nil
-	} else if a.facts.Remote {
+	if a.facts.Remote {
 		return errors.New("project: the engine is on another machine, and cannot see a live project; use copy")
 	} else if a.plan.HostDirMount != project.Workspace {
 		return fmt.Errorf("a live project is mounted at %s alone, and a volume is in its way; remove that volume", project.Workspace)
@@ -81,13 +82,21 @@ func (m *Manager) checkProjectSources(c *engine.Container, r *Record) (err error
 	return err
 }
 
+// notInHostDir lists the mounts under the host's directory that show other files than that directory's.
+func (r *Record) notInHostDir() []wire.Text {
+	return slices.DeleteFunc(r.inner(r.HostDirMount), func(name wire.Text) bool {
+		return r.isLive() && project.IsPin(path.Join(r.HostDirMount, string(name)), r.Mounts)
+	})
+}
+
 // A liveWatch is what a handle keeps in order to look after a live project.
 type liveWatch struct {
 	started  sync.Once
 	watching sync.WaitGroup
 
-	mu   sync.Mutex // is held while the project follows, and guards seen
-	seen string     // the project's HostMoved when it last followed
+	mu sync.Mutex // is held while the project follows or is checked, and guards what follows
+	// These are the project's HostMoved when it last followed, and when its hooks were last found covered.
+	seen, checked string
 }
 
 // watchInterval is the least time between two looks at a live project. A large one
@@ -98,7 +107,7 @@ const watchInterval = 2 * time.Second
 // work on while no call is made.
 func (h *Handle) watchLive(ctx context.Context, conn *Conn) {
 	h.live.mu.Lock()
-	h.live.seen = ""
+	h.live.seen, h.live.checked = "", ""
 	h.live.mu.Unlock()
 	h.FollowProject(ctx, conn)
 	h.live.started.Do(func() {
@@ -107,12 +116,43 @@ func (h *Handle) watchLive(ctx context.Context, conn *Conn) {
 				began := time.Now()
 				h.SweepProject()
 				wait = max(watchInterval, 50*time.Since(began))
-				if conn := h.Conn(); conn != nil && conn.Link.Alive() {
-					h.FollowProject(h.life, conn)
+				// A request at every look would keep an idle sandbox from stopping.
+				if conn := h.Conn(); conn != nil && conn.Link.Alive() && h.hostHasMoved(conn) {
+					if err := h.PrepareProject(h.life, conn); errors.Is(err, project.ErrUncovered) {
+						h.notifyOnce([]string{err.Error()})
+					}
 				}
 			}
 		})
 	})
+}
+
+func (h *Handle) hostHasMoved(conn *Conn) bool {
+	h.live.mu.Lock()
+	defer h.live.mu.Unlock()
+	return conn.Record.isLive() && h.projectOn(conn).HostMoved() != h.live.seen
+}
+
+// PrepareProject readies a live project for a command or a write. It refuses if the sandbox
+// could then tell the user's git what to run.
+func (h *Handle) PrepareProject(ctx context.Context, conn *Conn) error {
+	if !conn.Record.isLive() {
+		return nil
+	}
+	h.FollowProject(ctx, conn)
+	h.live.mu.Lock()
+	defer h.live.mu.Unlock()
+	p := h.projectOn(conn)
+	err := p.CheckMounts(ctx)
+	if now := p.HostMoved(); err == nil && now != h.live.checked {
+		if err = p.CheckHooks(ctx); err == nil {
+			h.live.checked = now
+		}
+	}
+	if errors.Is(err, project.ErrUncovered) {
+		return hint.With(err, hint.Recreate)
+	}
+	return err
 }
 
 // FollowProject gives a live project the commits that the user has made since it last followed.

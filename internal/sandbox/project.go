@@ -60,10 +60,25 @@ func (r *Record) projectWorkdir() string {
 	return path.Join(r.ProjectPath, r.Settings.ProjectStart)
 }
 
-func (r *Record) addProjectEnv(env map[string]string) {
-	if _, stated := env["GIT_CONFIG_SYSTEM"]; r.Settings.HasProject() && r.ProjectPath != "" && !stated {
-		env["GIT_CONFIG_SYSTEM"] = path.Join(project.GitDir(r.ProjectPath, r.Mounts), project.SystemConfig)
+// planProject adds to a container's plan what its project needs.
+func (m *Manager) planProject(ctx context.Context, r *Record, a *attempt) error {
+	if r.isLive() {
+		return m.coverProject(ctx, r, a)
 	}
+	if m.copyIsAt(r, project.Workspace) && a.survey.contents()[project.Workspace] != spec.Empty {
+		a.notices = append(a.notices, fmt.Sprintf("the project is in %s already, so the image's files are not added there", project.Workspace))
+	}
+	return nil
+}
+
+// copyIsAt reports whether the sandbox's files have a copy of its project at a path. Files
+// that another image put there would count as the sandbox's work.
+func (m *Manager) copyIsAt(r *Record, target string) bool {
+	if r.Settings.Project != spec.ProjectCopy {
+		return false
+	}
+	note, err := project.ReadNote(m.projectNote(m.ownerOfFiles(r)))
+	return err == nil && note != nil && !note.Live && note.Path == target
 }
 
 // ownerOfFiles is the id under which the host keeps what goes with the sandbox's files.

@@ -32,7 +32,7 @@ func (m *Manager) unseeded(r *Record, a *attempt, newVolumes []string) (targets 
 	for _, p := range m.places(r) {
 		restored := a.filler != nil && a.filler.from != nil && slices.Contains(a.filler.from.Record.targets(), p.target)
 		empty := p.dir != "" && !hasEntries(p.dir) || slices.Contains(newVolumes, p.volume)
-		if p.persistent() && !p.declared && !restored && (empty || a.seeded != r.Seeded) {
+		if p.persistent() && !p.declared && !restored && (empty || a.seeded != r.Seeded && !m.copyIsAt(r, p.target)) {
 			targets = append(targets, p.target)
 		}
 	}

@@ -145,27 +145,22 @@ func (m *Manager) guardWork(ctx context.Context, step string, drops func(*Record
 // guardReplacement is guardWork for a new container that would not have the project's files.
 // Going back to a snapshot is a request to drop them.
 func (m *Manager) guardReplacement(ctx context.Context, want Want) error {
-	mayReplace := want.Recreate || want.Settings.Image != "" || want.Settings.Network != ""
-	if !mayReplace || want.Snapshot != "" || m.throwaway != "" || !exists(m.projectNote(m.ID())) {
+	if !want.Recreate || want.Snapshot != "" || m.throwaway != "" || !exists(m.projectNote(m.ID())) {
 		return nil
 	}
-	if was, err := m.store().Load(nil); err == nil && was != nil && !m.replacementDrops(was, want) {
+	if was, err := m.store().Load(nil); err == nil && was != nil && !replacementDrops(was, want) {
 		return nil // which spares the usual call a look at the engine
 	}
-	return m.guardWork(ctx, "a new container", func(was *Record) bool { return was.Instance != "" && m.replacementDrops(was, want) })
+	return m.guardWork(ctx, "a new container", func(was *Record) bool { return was.Instance != "" && replacementDrops(was, want) })
 }
 
-func (m *Manager) replacementDrops(was *Record, want Want) bool {
-	next := was.with(want)
-	drift := was.drift(next)
-	if !want.Recreate && !drift.Image && !drift.Tightened || !want.Recreate && len(drift.Refused) > 0 {
-		return false
-	}
-	moves := slices.ContainsFunc(drift.Refused, func(change string) bool {
+// replacementDrops is false for files in memory or in the layer, which a new container is given.
+// Persistent files stay where they are, whether or not it mounts them.
+func replacementDrops(was *Record, want Want) bool {
+	return slices.ContainsFunc(was.drift(was.with(want)).Refused, func(change string) bool {
 		key, _, _ := strings.Cut(change, " ")
-		return slices.Contains([]string{"project", "layout"}, key)
+		return key == "project" || was.Persistent() && slices.Contains([]string{"layout", "persist", "persist_dir"}, key)
 	})
-	return moves || m.projectPlace(was).target == ""
 }
 
 // holdsWork reports whether a stopped container's layer has a copy of a project, which may have

@@ -53,6 +53,8 @@ var handlers = map[wire.Op]handler{
 	wire.OpTreeDescribe: asUser((*daemon).serveWorkTree),
 	wire.OpTreeRead:     asUser((*daemon).serveWorkTree),
 	wire.OpTreeSample:   asUser((*daemon).serveWorkTree),
+	wire.OpTreeMounts:   asUser((*daemon).listMounts),
+	wire.OpTreeGive:     (*daemon).giveNow,
 	wire.OpTreeWrite:    changing(asUser((*daemon).serveWorkTree)),
 	wire.OpTreeClear:    changing(asUser((*daemon).serveWorkTree)),
 

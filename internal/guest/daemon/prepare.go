@@ -47,7 +47,7 @@ func prepare(boot wire.Boot) {
 		tree.Empty(wire.TempDir, nil)
 		makeTempDir(wire.TempDir)
 	}
-	if boot.HostDir != nil {
+	if boot.HostDir != nil || boot.Project {
 		trustEveryRepository()
 	}
 	user, err := proc.Lookup(boot.User)

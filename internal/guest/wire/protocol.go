@@ -136,6 +136,8 @@ type Boot struct {
 	// HostUser is set if the guest runs as the host's user, who then needs an account.
 	HostUser *Owner   `json:"host_user,omitzero"`
 	HostDir  *HostDir `json:"host_dir,omitzero"`
+	// Project says that the sandbox has a project, whose directory may belong to the host's user.
+	Project bool `json:"project,omitzero"`
 	// Privileged says that commands have Docker's default privileges.
 	Privileged bool `json:"privileged,omitzero"`
 	// InitUser is who runs the image's own init, and InitKills says that the container has

@@ -17,6 +17,10 @@ const (
 	OpTreeSample Op = "tree.sample"
 	// OpTreeClear deletes all that is in the directory.
 	OpTreeClear Op = "tree.clear"
+	// OpTreeMounts sends the mount points that are under the directory now, as paths alone.
+	OpTreeMounts Op = "tree.mounts"
+	// OpTreeGive sends nothing, and ends once the host's user has all that root has made in the [HostDir].
+	OpTreeGive Op = "tree.give"
 )
 
 // WorkTree is the part of a Request that only these exchanges use. The Request's Skip
