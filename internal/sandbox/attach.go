@@ -28,6 +28,8 @@ type Conn struct {
 	mu     sync.Mutex
 	trust  []byte  // the CA that the guest was last told to trust
 	latest *Record // as it was last loaded
+
+	needsAddress bool // the guest's last hello said so
 }
 
 // attachTimeout is for a guest that is there and silent. It covers an image's
@@ -58,6 +60,7 @@ func (m *Manager) attach(ctx context.Context, id string, r *Record, hold bool) (
 		l.Close()
 		return nil, err
 	}
+	m.giveAddress(ctx, conn)
 	return conn, nil
 }
 
@@ -69,9 +72,9 @@ func (c *Conn) hello(ctx context.Context, grant *egress.Grant, hold bool) error 
 	} else if c.Record.Proxied() {
 		req.Settings = nil // a caller without the keys must not take the CA away
 	}
-	_, err := c.Link.Call(ctx, req)
+	reply, err := c.Link.Call(ctx, req)
 	if err == nil {
-		c.trust = settings.Trust
+		c.trust, c.needsAddress = settings.Trust, reply.NeedsAddress
 	}
 	return err
 }

@@ -22,6 +22,9 @@ func TestClients(t *testing.T) {
 		w := newWorld(t, e)
 		box := w.open()
 		t.Run("curl and fetch", func(t *testing.T) { curlAndFetch(t, box) })
+		if e.Runtime == "" {
+			t.Run("IPv4 alone", func(t *testing.T) { lookUpIPv4(t, box) })
+		}
 		if e.Rootless || e.Runtime != "" {
 			return
 		}
@@ -64,6 +67,18 @@ func curlAndFetch(t *testing.T, box *hutch.Sandbox) {
 		process.exit()
 	})()' https://api.test{,:$TLS}/key https://open.test{,:$TLS}/key http://open.test{,:$PLAIN}/key`,
 		strings.Join([]string{real, real, none, none, none, none}, "\n"))
+}
+
+// lookUpIPv4 makes the look-up that aiohttp does when it is told to use IPv4.
+func lookUpIPv4(t *testing.T, box *hutch.Sandbox) {
+	testbox.Want(t, box, `python3 -Sc '
+from socket import *
+address = getaddrinfo("open.test", 80, AF_INET, SOCK_STREAM, flags=AI_ADDRCONFIG)[0][4]
+with create_connection(address) as conn:
+    conn.sendall(b"GET /key HTTP/1.0\r\n\r\n")
+    print(conn.recv(12).decode())'`, "HTTP/1.0 200")
+	const netAdmin = "1 << 12"
+	testbox.Want(t, box, `echo $((0x$(awk '/CapBnd/ {print $2}' /proc/1/status) & `+netAdmin+`))`, "0")
 }
 
 func python(t *testing.T, box *hutch.Sandbox) {

@@ -6,6 +6,7 @@
 //	guest init ARGV...  PID 1 until it becomes the image's own init, which starts the server
 //	guest connect       an engine exec, whose stdin and stdout go to the server
 //	guest unreachable   the check that a cluster enforces its network policy
+//	guest address       a helper that gives a proxy sandbox a second loopback address
 //	guest               the command that the image's entrypoint hands over to
 package main
 
@@ -30,6 +31,8 @@ func main() {
 		role = daemon.Init
 	case "connect":
 		role = daemon.Connect
+	case "address":
+		role = network.AddAddress
 	case "unreachable":
 		role = network.Unreachable
 	}

@@ -211,7 +211,7 @@ func (d *daemon) hello(s *wire.Stream, req *wire.Request) (*wire.Reply, error) {
 	if req.Egress {
 		d.egress = append(slices.DeleteFunc(d.egress, func(c *wire.Conn) bool { return c == conn }), conn)
 	}
-	return &wire.Reply{}, nil
+	return &wire.Reply{NeedsAddress: d.gateway != nil && d.gateway.NeedsAddress()}, nil
 }
 
 // isNew reports whether no session has begun. Later, an account that the agent

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
@@ -24,6 +25,8 @@ type Gateway struct {
 	carried chan struct{} // has an entry for each connection under way
 	names   resolver
 	lookups lookups
+
+	askedForAddress atomic.Bool
 }
 
 // Guest is what a Gateway needs from the daemon.

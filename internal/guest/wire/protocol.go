@@ -304,6 +304,8 @@ type Reply struct {
 	Offset  int64    `json:"offset,omitzero"`
 	Busy    bool     `json:"busy,omitzero"`
 	Ports   []int    `json:"ports,omitzero"`
+	// NeedsAddress, from OpHello, asks the host to run "guest address" on the container's network.
+	NeedsAddress bool `json:"needs_address,omitzero"`
 
 	Sessions []Session `json:"sessions,omitzero"`
 	Survey   *Survey   `json:"survey,omitzero"`
