@@ -46,6 +46,8 @@ type Agent struct {
 	// Personal lists the files and directories, under the user's home, that are copied in.
 	Personal []string
 	Settings []Settings
+	// URL is the provider's address, for Settings that name it. A gateway's takes its place.
+	URL string
 	// Moved has each variable that moves a directory of the home, with that directory.
 	Moved map[string]string
 }

@@ -79,6 +79,8 @@ func All() []Agent {
 		HeadlessFlags: []Flag{{"--skip-git-repo-check"}},
 		Moved:         map[string]string{"CODEX_HOME": ".codex"},
 		Personal:      append(under(".codex", "AGENTS.md", "AGENTS.override.md", "prompts", "skills"), ".agents/skills"),
+		// With no address in its settings, Codex asks chatgpt.com for its list of models.
+		URL: "https://api.openai.com/v1",
 		Settings: []Settings{{
 			File: ".codex/config.toml",
 			Keep: `developer_instructions features hide_agent_reasoning model model_reasoning_effort model_reasoning_summary

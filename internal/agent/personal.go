@@ -47,7 +47,7 @@ func (a Agent) furnish(ctx context.Context, in *interior, host Host, key Key) er
 			continue
 		}
 		own := s.fromUser(a.locate(s.File, host.Getenv), secrets, host.Notify)
-		if err := s.write(ctx, in.box, target, own, in.blanks(key)); err != nil {
+		if err := s.write(ctx, in.box, target, own, in.blanks(a, key)); err != nil {
 			return fmt.Errorf("cannot write %s's settings in the sandbox: %w", a.Name, err)
 		}
 	}

@@ -38,7 +38,7 @@ const probeScript = `
 libc=
 for file in /lib/ld-musl-*; do [ -e "$file" ] && libc=musl; done
 for file in /lib*/ld-linux-*; do [ -e "$file" ] && [ ! -e /etc/alpine-release ] && libc=glibc; done
-printf '%s\0' "$(uname -m)" "$libc" "$(node --version 2>/dev/null)" "$PWD" "$(git rev-parse --show-toplevel 2>/dev/null)"
+printf '%s\0' "$(uname -m)" "$libc" "$(node --version 2>/dev/null </dev/null)" "$PWD" "$(git rev-parse --show-toplevel 2>/dev/null)"
 for name; do eval "printf '%s\0' \"\${$name-}\""; done
 `
 
@@ -57,8 +57,9 @@ func (a Agent) probe(ctx context.Context, box *hutch.Sandbox, keys []Key) (*inte
 	for _, k := range keys {
 		names = append(names, k.Env)
 	}
-	argv := append([]string{"sh", "-c", probeScript, "sh"}, names...)
-	res, err := box.Session(a.Session()).Exec(ctx, hutch.Command{Argv: argv, Dir: info.Workdir})
+	// On stdin, the script stays out of the user's history.
+	probe := hutch.Command{Argv: append([]string{"sh", "-s"}, names...), Stdin: strings.NewReader(probeScript), Dir: info.Workdir}
+	res, err := box.Session(a.Session()).Exec(ctx, probe)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,17 +28,17 @@ type Settings struct {
 	// user's file is not read.
 	Keep string
 	// Set is JSON with the settings that hutch needs. [interior.blanks] lists what it may
-	// have in braces. A setting that is then empty is removed.
+	// have in braces.
 	Set string
 }
 
 type table = map[string]any
 
 // blanks fills in the braces in [Settings.Set].
-func (in *interior) blanks(key Key) *strings.Replacer {
+func (in *interior) blanks(a Agent, key Key) *strings.Replacer {
 	standIn := in.vars[key.Env]
 	return strings.NewReplacer(
-		"{dir}", in.dir, "{top}", in.top, "{url}", key.url,
+		"{dir}", in.dir, "{top}", in.top, "{url}", cmp.Or(key.url, a.URL),
 		"{key}", standIn, "{key-end}", standIn[max(len(standIn)-20, 0):],
 	)
 }
@@ -101,14 +102,11 @@ func merge(into, from table) {
 	}
 }
 
-// fill returns a decoded JSON value with its blanks filled in. An empty string becomes nil.
+// fill returns a decoded JSON value with its blanks filled in.
 func fill(value any, blanks *strings.Replacer) any {
 	switch v := value.(type) {
 	case string:
-		if v = blanks.Replace(v); v == "" {
-			return nil
-		}
-		return v
+		return blanks.Replace(v)
 	case []any:
 		for i := range v {
 			v[i] = fill(v[i], blanks)

@@ -112,6 +112,11 @@ func (l *launch) launch(ctx context.Context) error {
 	if err != nil && !errors.Is(err, hutch.ErrNotFound) {
 		return err
 	}
+	if hasProject(l.cfg) && info.Project != "" && info.Project != l.cfg.Project && !l.cfg.Recreate {
+		// An MCP server's live project is the usual cause, and --recreate would end its work.
+		return fmt.Errorf("the sandbox %s has the project as %s, not %s; give the agent a sandbox of its own with -n NAME, "+
+			"or join that one with --project %[2]s", l.cfg.Name, info.Project, l.cfg.Project)
+	}
 	var running []hutch.JobInfo
 	if info.State == "running" || info.State == "paused" {
 		if running, err = l.runningAgents(ctx, asItIs); err != nil {

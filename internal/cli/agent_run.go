@@ -11,7 +11,9 @@ import (
 
 	"github.com/hutch-sandbox/hutch"
 	"github.com/hutch-sandbox/hutch/internal/agent/attach"
+	"github.com/hutch-sandbox/hutch/internal/egress"
 	"github.com/hutch-sandbox/hutch/internal/host/hint"
+	"github.com/hutch-sandbox/hutch/internal/sandbox"
 )
 
 // runHeadless runs the agent as hutch exec would, so that its stdout is fit for a pipe.
@@ -46,6 +48,7 @@ func (l *launch) attach(ctx context.Context, box *hutch.Sandbox, job *hutch.Job,
 		Aside: func(ctx context.Context, terminal io.Writer) { notifyWaiting(ctx, box, terminal) },
 	}).Run(ctx)
 	release()
+	l.sayUnanswered(box)
 	switch {
 	case errors.Is(err, attach.ErrDetached), err != nil && ctx.Err() != nil:
 		l.say(fmt.Sprintf("%s goes on working. The same command attaches again, and hutch kill -n %q %s ends it",
@@ -57,6 +60,15 @@ func (l *launch) attach(ctx context.Context, box *hutch.Sandbox, job *hutch.Job,
 		return err
 	}
 	return l.finish(ctx, box, info.ExitCode)
+}
+
+// sayUnanswered names the requests that nobody has answered, since many terminals show no notification.
+func (l *launch) sayUnanswered(box *hutch.Sandbox) {
+	dir, asker := (*sandbox.Handle)(box).EgressState()
+	questions, _ := egress.Pending(dir, &asker) // hutch egress pending would report the fault
+	for _, q := range questions {
+		l.say(fmt.Sprintf("the sandbox has asked for %s. To allow it: %s", q.Rule, egress.AllowCommand(asker.Name, q.Rule)))
+	}
 }
 
 // finish says what the agent has changed, and returns its status.

@@ -101,6 +101,8 @@ func TestAgentHeadless(t *testing.T) {
 		t.Errorf("with a version that does not exist, got %v", o)
 	}
 
+	u.refused(u.try("agent", "claude", "-n", "home", "--project", "live"), "-n NAME", "--project copy")
+
 	// Another agent in the same sandbox leaves the first its key.
 	u.with("OPENAI_API_KEY=another-real-key-1234").ok("agent", "-n", "home", "--", "true")
 	if got := u.ok("inspect", "--json", "home"); !containsAll(got, "ANTHROPIC_API_KEY", "OPENAI_API_KEY", `"@go`) {

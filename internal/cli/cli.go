@@ -141,7 +141,8 @@ func (a *app) root() *cobra.Command {
 
 The exit status is the command's. 124 is a timeout, 130 an interrupt, and 125
 hutch's own failure.`,
-		Example: `  hutch run 'python3 --version'
+		Example: `  hutch agent claude
+  hutch run 'python3 --version'
   hutch exec 'cd /tmp && export X=1'
   hutch exec 'echo $X in $PWD'
   hutch rm default`,

@@ -53,7 +53,9 @@ func (u *user) wantKeyKept(host string, flags ...string) {
 	if count < 2 {
 		u.t.Errorf("%s was asked %d times, want once for the script and once after it", host, count)
 	}
-	search := `grep -aq '=hutch-' /tmp/environs && ! grep -rlsa -D skip --exclude-dir=hutch-agents ` + keyPattern + ` ~ /workspace /tmp /etc /.hutch | grep .`
+	// The stand-in shows that the agent's variables are among what is searched.
+	search := `grep -Eaq 'hutch-[a-z_-]+[0-9a-f]{32}' /tmp/environs &&
+		! grep -rlsa -D skip --exclude-dir=hutch-agents '` + keyPattern + `' ~ /workspace /tmp /var/hutch-tmp /etc /.hutch | grep .`
 	u.hutch(append([]string{"exec", "--project", "copy", search}, flags...)...)
 }
 
@@ -64,6 +66,9 @@ func (u *user) wantNothingRefused() {
 		if !strings.Contains(line, " allow ") && !strings.Contains(line, " error ") {
 			u.t.Errorf("the agent asked for a host that is not its own: %s", line)
 		}
+	}
+	if pending := u.hutch("egress", "pending").stdout; strings.Contains(pending, "waiting") {
+		u.t.Errorf("the agent waits for a host that is not its own:\n%s", pending)
 	}
 }
 
@@ -90,6 +95,7 @@ func TestEachAgentEditsARepository(t *testing.T) {
 				t.Errorf("got %v\nwant the model's last words, and then the next commands", o)
 			}
 			u.wantKeyKept(c.host)
+			u.wantNothingRefused()
 			if seen := u.model.seen(); len(seen) > 0 && !strings.Contains(seen[0].body, "marmalade") {
 				t.Error("the user's instructions did not reach the model")
 			}
@@ -105,25 +111,19 @@ func TestEachAgentEditsARepository(t *testing.T) {
 
 func TestClaudeUnderTmuxOutlivesItsTerminal(t *testing.T) {
 	u := newUser(t, "ANTHROPIC_API_KEY="+realKey)
-	asked, closed := make(chan struct{}), make(chan struct{})
-	u.model.beforeScript = sync.OnceFunc(func() { close(asked); <-closed })
+	closed := make(chan struct{})
+	u.model.beforeScript = func() { <-closed }
 	s, command := screen{u}, `"$HUTCH" agent `+claude
 	s.open(command)
 	s.await("bypass permissions on")
-	s.enter("Edit the notes")
-	select {
-	case <-asked:
-	case <-time.After(patience):
-		t.Fatalf("the model was not asked; the screen is\n%s", s.tmux("capture-pane", "-p"))
-	}
+	s.enter("Edit the notes", u.model.wasAsked)
 	s.tmux("kill-session")
 	close(closed)
 	testenv.Eventually(t, "the agent to go on with no terminal", func() bool { return len(u.model.seen()) >= 2 })
 
 	s.open(command)
 	s.await(finalWords)
-	time.Sleep(3 * time.Second)
-	s.enter("/exit")
+	s.enter("/exit", func() bool { return strings.Contains(s.text(), "\nstatus ") })
 	s.await("status 0")
 	s.await("hutch apply")
 	u.wantNothingRefused()
@@ -144,19 +144,49 @@ func TestTheOtherAgentsShowNoDialog(t *testing.T) {
 			command := `"$HUTCH" agent ` + c.agent + " -- " + c.args
 			s.open(command)
 			s.await(c.ready)
-			s.enter("Edit the notes")
+			s.enter("Edit the notes", s.model.wasAsked)
 			s.await(finalWords)
 			s.tmux("send-keys", "C-z")
 			s.await("goes on working")
 			s.tmux("kill-session")
 			s.open(command)
 			s.await(finalWords)
-			time.Sleep(3 * time.Second)
 			s.wantNothingRefused()
 			s.hutch("apply")
 			s.wantNotes("first\nedited\n")
 		})
 	}
+}
+
+func TestAKeyFromACommandReachesTheModel(t *testing.T) {
+	u := newUser(t)
+	write(u.home+"/keychain", realKey+"\n")
+	u.configure(object{"secrets": []object{{"env": "ANTHROPIC_API_KEY", "command": []string{"cat", u.home + "/keychain"}}}})
+	u.hutch("agent", claude, "--", "Edit the notes")
+	u.wantKeyKept("api.anthropic.com")
+}
+
+func TestWithATerminalTheUserIsAsked(t *testing.T) {
+	u := newUser(t)
+	write(u.repo+"/agent.sh", `echo ready; read line
+		until curl -s https://gateway.test | grep 'page not found'; do sleep 1; done; read line`)
+	s, command := screen{u}, `"$HUTCH" agent -n asker -- sh agent.sh`
+	s.open(command)
+	s.await("ready")
+	s.tmux("pipe-pane", `cat > "$HOME/shown"`)
+	s.tmux("send-keys", "Enter")
+	const advice = "gateway.test. To allow it: hutch egress allow -n asker gateway.test"
+	testenv.Eventually(t, "a notification", func() bool {
+		shown, _ := os.ReadFile(u.home + "/shown")
+		return strings.Contains(string(shown), "\x1b]9;hutch: the sandbox asks for "+advice)
+	})
+	s.tmux("send-keys", "C-z")
+	s.await(advice)
+	s.tmux("kill-session")
+
+	u.hutch("egress", "allow", "-n", "asker", "gateway.test")
+	s.open(command)
+	s.await("page not found")
 }
 
 func TestTwoAgentsOnOneRepository(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 )
 
 // patience bounds every wait. No test depends on it.
-const patience = 1 * time.Minute
+const patience = testenv.Patience
 
 // sharedCache returns the value of XDG_CACHE_HOME under which the agents are kept between runs.
 func sharedCache(t *testing.T) string {
@@ -60,18 +60,22 @@ func newUser(t *testing.T, env ...string) *user {
 		"HOME=" + u.home, "PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "HUTCH=" + testbox.Binary(t),
 	}, env)
 
-	hosts := object{}
-	for _, name := range modelHosts {
-		hosts[name] = u.model.address
-	}
-	write(u.state+"/roots.pem", string(u.model.roots))
-	write(u.state+"/config.yaml", encode(object{"egress": object{
-		"hosts": hosts, "allow_private": []string{u.model.address}, "upstream_ca": u.state + "/roots.pem",
-	}}))
+	u.configure(object{})
 	write(u.home+"/.gitconfig", "[user]\nname = Ada\nemail = ada@example.com\n")
 	write(u.repo+"/notes.txt", "first\n")
 	u.shell("git init -q && git add . && git commit -qm first")
 	return u
+}
+
+// configure writes the user's config: some egress settings, and those that lead to the mock.
+func (u *user) configure(egress object) {
+	hosts := object{}
+	for _, name := range modelHosts {
+		hosts[name] = u.model.address
+	}
+	egress["hosts"], egress["allow_private"], egress["upstream_ca"] = hosts, []string{u.model.address}, u.state+"/roots.pem"
+	write(u.state+"/roots.pem", string(u.model.roots))
+	write(u.state+"/config.yaml", encode(object{"egress": egress}))
 }
 
 // npmSettings are those that the agents were fetched with, which their place in the cache depends on.
@@ -131,14 +135,16 @@ func (s screen) tmux(args ...string) string {
 
 // open starts a terminal that runs a script, and then shows its status.
 func (s screen) open(script string) {
-	s.tmux("start-server", ";", "set", "-g", "exit-empty", "off", ";", "new-session", "-d", "-x", "120", "-y", "40", script+`; echo "status $?"; read line`)
+	s.tmux("start-server", ";", "set", "-g", "exit-empty", "off", ";", "new-session", "-d", "-x", "120", "-y", "40", script+`; echo "status $?"; exec cat`)
 	s.t.Cleanup(func() { s.try(`tmux -S "$XDG_RUNTIME_DIR/tmux" kill-server`) })
 }
+
+func (s screen) text() string { return s.tmux("capture-pane", "-p", "-J") }
 
 func (s screen) await(text string) {
 	s.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
-		shown := s.tmux("capture-pane", "-p", "-J")
+		shown := s.text()
 		if strings.Contains(shown, text) {
 			return
 		} else if time.Now().After(deadline) || strings.Contains(shown, "\nstatus ") {
@@ -147,12 +153,19 @@ func (s screen) await(text string) {
 	}
 }
 
-// enter types a line. It waits for the line to show, since agents take an Enter that comes with text for a paste.
-func (s screen) enter(line string) {
+// enter types a line, waits for it to show, and presses Enter until it is taken. Agents
+// ignore an Enter that comes while they start, and take one soon after text for part of a paste.
+func (s screen) enter(line string, taken func() bool) {
 	s.t.Helper()
 	s.tmux("send-keys", "-l", line)
 	s.await(line)
-	s.tmux("send-keys", "Enter")
+	for deadline := time.Now().Add(patience); ; s.tmux("send-keys", "Enter") {
+		if time.Sleep(time.Second); taken() {
+			return
+		} else if time.Now().After(deadline) {
+			s.t.Fatalf("%q was never taken; the screen is\n%s", line, s.text())
+		}
+	}
 }
 
 func write(path, content string) {

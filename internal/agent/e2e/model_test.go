@@ -24,7 +24,7 @@ import (
 // modelHosts are the names that the mock answers to.
 var modelHosts = []string{
 	"api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "gateway.test",
-	"models.opencode.ai", "raw.githubusercontent.com",
+	"models.opencode.ai", "raw.githubusercontent.com", "registry.npmjs.org",
 }
 
 // finalWords end every conversation.
@@ -71,6 +71,8 @@ func (m *model) seen() []request {
 	defer m.mu.Unlock()
 	return append([]request(nil), m.requests...)
 }
+
+func (m *model) wasAsked() bool { return len(m.seen()) > 0 }
 
 type object = map[string]any
 
