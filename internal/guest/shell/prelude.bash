@@ -1,7 +1,8 @@
 # Sourced by each new bash, before it has a command. @REPORT@, @DONE@ and @WAKE@
 # stand for that shell's own files. The command may redefine anything, so every
 # builtin is called as one, and output goes by path and not by descriptor.
-# Comment lines and indents are dropped before bash sees this.
+# Comment lines and indents are dropped before bash sees this. bash 4.2, as in
+# CentOS 7, must be able to read all of it, so newer syntax stays inside eval.
 
 # Writes the report that report.go reads, once, and keeps $?. The argument is
 # "end" if the command ran to its end, and "trap" if the shell is exiting.
@@ -9,7 +10,8 @@ __hutch_save() {
 	__hutch_code=$?
 	builtin set -- "$__hutch_code" "$1"
 	[[ ${__hutch_saved-} ]] && builtin return "$1"
-	builtin local -
+	# Before bash 4.4 this fails, and the options below stay off.
+	builtin local - || builtin :
 	builtin set +euvx
 	__hutch_saved=1
 	builtin unset -v __hutch
@@ -47,7 +49,7 @@ __hutch_globals() {
 		case $__hutch_name in __hutch* | BASH* | FUNCNAME | _) builtin continue ;; esac
 		builtin declare -gt "$__hutch_name"
 		for __hutch_frame in "${FUNCNAME[@]}"; do
-			[[ -R $__hutch_name ]] && builtin break
+			builtin test -R "$__hutch_name" && builtin break
 			builtin eval "[[ \${$__hutch_name@a} == *t* ]]" || builtin unset -v "$__hutch_name"
 		done
 	done < <(builtin compgen -v)
