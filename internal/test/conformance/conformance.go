@@ -50,7 +50,7 @@ func Run(t *testing.T, target Target) {
 	}
 	own := map[string]func(*testing.T, Target){
 		"survival": testSurvival, "limits": testLimits, "busybox": testBusybox, "non-root": testNonRoot, "lasting": testLasting,
-		"turns": testTurns,
+		"turns": testTurns, "image files": testImageFiles,
 	}
 	for name, test := range own {
 		t.Run(name, func(t *testing.T) {

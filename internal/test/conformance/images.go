@@ -27,6 +27,14 @@ func testBusybox(t *testing.T, target Target) {
 	equal(t, "a missing program", exec(t, s, hutch.Command{Argv: []string{"absent"}}).ExitCode, 127)
 }
 
+func testImageFiles(t *testing.T, target Target) {
+	for _, name := range []string{"", "persistent"} {
+		cfg := target.Config(t)
+		cfg.Name = name
+		testbox.Want(t, testbox.Open(t, cfg), `find /root/.bashrc /run/lock -maxdepth 0 -printf '%y %U %m\n'; flock /var/lock/x echo locked`, "f 0 644\nd 0 1777\nlocked")
+	}
+}
+
 func testNonRoot(t *testing.T, target Target) {
 	cfg := target.Config(t)
 	cfg.Image = testenv.NonRoot

@@ -18,14 +18,7 @@ func TestRunsAsTheHostUser(t *testing.T) {
 		r := newRelay(t, e)
 		cfg := config(t, r.Engine, "mine")
 		cfg.HostUser = new(true)
-		// Root would prove little, so it hands the work to another user.
-		uid, become := os.Getuid(), 0
-		if uid == 0 && !e.Rootless {
-			uid, become = 4321, 4321
-			for _, path := range []string{cfg.Home, r.socket, filepath.Dir(r.socket)} {
-				must(t, os.Chown(path, uid, uid))
-			}
-		}
+		uid, become := ordinaryUser(t, r, cfg)
 		inside := uid
 		if e.Rootless {
 			inside = 0
