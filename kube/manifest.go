@@ -58,6 +58,10 @@ func (s shape) manifest(id string, labels map[string]string) object {
 	sandbox := s.container(sandboxContainer, s.waitScript(), s.CapAdd)
 	sandbox["env"], sandbox["volumeMounts"], sandbox["workingDir"] = env, mounts, "/"
 	maps.Copy(sandbox["securityContext"].(object), object{"runAsUser": 0, "runAsGroup": 0, "allowPrivilegeEscalation": s.Setuid})
+	if s.Setuid {
+		// The runtime's defaults stand for Docker's. The baseline Pod Security level would refuse NET_RAW by name.
+		delete(sandbox["securityContext"].(object), "capabilities")
+	}
 	first := []object{probe}
 	if s.Seed {
 		first = append(first, s.seeder(mounts))

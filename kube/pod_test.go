@@ -3,6 +3,8 @@
 package kube_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -50,6 +52,31 @@ func TestPodIsHardened(t *testing.T) {
 		`{"effect":"NoSchedule","key":"sandboxes","operator":"Equal","value":"yes"}`, `"nodeSelector":{"kubernetes.io/os":"linux"}`)
 	must(t, box.Close())
 	s.empty(t)
+}
+
+func TestDockersPrivilegesPassTheBaselineLevel(t *testing.T) {
+	t.Parallel()
+	cfg := newSpace(t).config(t)
+	cfg.Privileges = hutch.PrivilegesDocker
+	testbox.Want(t, testbox.Open(t, cfg), `echo 'nobody ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/nobody; setcap cap_net_raw+ep /bin/ping
+		setpriv --reuid nobody sh -c 'sudo id -u; ping -qc1 127.0.0.1 >/dev/null && echo pong'`, "0\npong")
+}
+
+func TestAProjectGoesToAPodAndBack(t *testing.T) {
+	t.Parallel()
+	s := newSpace(t)
+	s.provide(t, 1)
+	cfg := s.config(t)
+	cfg.Name, cfg.Project, cfg.HostDir = "project", hutch.ProjectCopy, t.TempDir()
+	notes := filepath.Join(cfg.HostDir, "notes")
+	must(t, os.WriteFile(notes, []byte("host\n"), 0o644))
+	box := testbox.Open(t, cfg)
+	testbox.Want(t, box, "echo pod >>notes; pwd", "/workspace")
+	_, err := box.Apply(t.Context())
+	must(t, err)
+	got, err := os.ReadFile(notes)
+	must(t, err)
+	contains(t, string(got), "host\npod\n")
 }
 
 func TestClusterSaysWhyAPodCannotStart(t *testing.T) {

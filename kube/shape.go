@@ -28,7 +28,8 @@ type shape struct {
 	Mounts    []mount           `json:"mounts"`
 	CapAdd    []string          `json:"cap_add"`
 	Sysctls   map[string]string `json:"sysctls,omitzero"`
-	// Setuid lets programs gain privileges, and Seed gives Own the files that it covers in the image.
+	// Setuid gives the runtime's default capabilities, and lets programs gain them. Seed gives
+	// Own the files that it covers in the image.
 	Setuid  bool   `json:"setuid,omitzero"`
 	Seed    bool   `json:"seed,omitzero"`
 	Runtime string `json:"runtime,omitzero"`
