@@ -43,6 +43,7 @@ func TestRefusalsNameTheSetting(t *testing.T) {
 		"only option":      {Volumes: []string{"data:/data:z"}},
 		"credential_files": {CredentialFiles: []string{dir + "/file"}},
 		"read_only_dirs":   {ReadOnlyDirs: []string{dir}},
+		"project":          {Name: "live", Project: hutch.ProjectLive, HostDir: dir},
 		"persist_dir":      {PersistDir: dir},
 		"host_user":        {HostUser: new(true)},
 		"snap_compat":      {SnapCompat: new(true)},
