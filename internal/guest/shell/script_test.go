@@ -2,6 +2,8 @@ package shell
 
 import (
 	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -20,6 +22,16 @@ func TestRestorePath(t *testing.T) {
 			if got, err := exec.Command(shell, "-euc", script).CombinedOutput(); string(got) != c.want || err != nil {
 				t.Errorf("%s, with %q from the image and %q from the profiles: got %q, %v; want %q", shell, c.image, c.profiles, got, err, c.want)
 			}
+		}
+	}
+}
+
+// No test image has bash 4.2, which gives up on a whole file at the first syntax that it does not know.
+func TestPreludeKeepsNewerSyntaxInsideEval(t *testing.T) {
+	newer := regexp.MustCompile(`\[\[[^]]* -R |\$\{[^}]*@[A-Za-z]\}`)
+	for line := range strings.Lines(bashPrelude) {
+		if outside, _, _ := strings.Cut(line, "builtin eval "); newer.MatchString(outside) {
+			t.Errorf("bash 4.2 cannot read this: %s", line)
 		}
 	}
 }
