@@ -82,7 +82,7 @@ func Serve() error {
 		return err
 	}
 	runtime.GOMAXPROCS(1) // a second thread would only be woken to find nothing to do
-	debug.SetGCPercent(50)
+	debug.SetGCPercent(gcPercent)
 	proc.ReserveThreads(spareThreads)
 	os.Chdir("/")
 	prepare(boot)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"syscall"
 
@@ -14,6 +15,10 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/guest/worktree"
 )
+
+// The guest collects garbage early, to stay small. A listing keeps much of what it
+// allocates until it ends, so early collections would only slow it down.
+const gcPercent, listingGCPercent = 50, 300
 
 // serveWorkTree answers the requests about a project's files.
 func (d *daemon) serveWorkTree(r fileRequest) (*wire.Reply, error) {
@@ -38,6 +43,8 @@ func (d *daemon) serveWorkTree(r fileRequest) (*wire.Reply, error) {
 		}}, d.copyWorkers()-1)
 		runtime.GOMAXPROCS(len(helpers) + 1)
 		defer runtime.GOMAXPROCS(1)
+		debug.SetGCPercent(listingGCPercent)
+		defer debug.SetGCPercent(gcPercent)
 	}
 	out := r.stream.Pipe()
 	if err := worktree.Serve(ctx, top, r.Request, in, out, helpers...); err != nil {

@@ -22,7 +22,7 @@ type listing struct {
 
 	mu     sync.Mutex // guards what follows
 	runs   [][]File   // each is in order, and none overlaps another
-	hashed bool       // the cache did not have all the hashes
+	hashed bool       // the cache lacks a hash that it could keep
 	err    error
 }
 
@@ -174,7 +174,7 @@ func (l *lister) visit(dir *os.Root, path, name string) error {
 			return Failure("read", path, err)
 		}
 		l.mu.Lock()
-		l.hashed = true
+		l.hashed = l.hashed || l.cacheable(f)
 		l.mu.Unlock()
 	}
 	f.Path = path
@@ -206,14 +206,15 @@ func (l *lister) cachedHash(path string, f File) string {
 // written again within one tick of its file system's clock, and look untouched.
 const settled = 2 * time.Second
 
+func (t *task) cacheable(f File) bool { return f.ModTime <= t.began.Add(-settled).UnixNano() }
+
 // saveCache remembers hashes, and spoils files. A failure only makes the next listing slower.
 func (t *task) saveCache(files []File) {
 	cache := string(t.Cache)
 	if cache == "" {
 		return
 	}
-	limit := t.began.Add(-settled).UnixNano()
-	data := Encode(slices.DeleteFunc(files, func(f File) bool { return f.ModTime > limit }))
+	data := Encode(slices.DeleteFunc(files, func(f File) bool { return !t.cacheable(f) }))
 	temporary := cache + tempName()
 	if os.WriteFile(temporary, data, 0o644) != nil || os.Rename(temporary, cache) != nil {
 		os.Remove(temporary)

@@ -105,6 +105,25 @@ func TestTheCacheMissesNoEditThatKeepsSizeAndTime(t *testing.T) {
 	}
 }
 
+func TestTheCacheIsRewrittenOnlyForAHashThatItCanKeep(t *testing.T) {
+	dir, cache, old := t.TempDir(), filepath.Join(t.TempDir(), "cache"), time.Now().Add(-time.Hour)
+	cacheAfterEdit := func(name string, modified time.Time) os.FileInfo {
+		put(t, filepath.Join(dir, name), name)
+		check(t, os.Chtimes(filepath.Join(dir, name), modified, modified))
+		list(t, dir, wire.WorkTree{Cache: wire.Text(cache)})
+		info, err := os.Stat(cache)
+		check(t, err)
+		return info
+	}
+	first := cacheAfterEdit("first", old)
+	if !os.SameFile(first, cacheAfterEdit("young", time.Now().Add(time.Hour))) {
+		t.Error("the cache was rewritten for a file that is too young for it")
+	}
+	if cacheAfterEdit("second", old).Size() <= first.Size() {
+		t.Error("a settled file did not get into the cache")
+	}
+}
+
 func TestNothingGoesThroughALink(t *testing.T) {
 	dir := t.TempDir()
 	put(t, dir+"/.git/config", "secret")
