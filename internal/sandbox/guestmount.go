@@ -5,8 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,6 +16,7 @@ import (
 	"github.com/hutch-sandbox/hutch/internal/engine"
 	"github.com/hutch-sandbox/hutch/internal/guest/wire"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
 	"github.com/hutch-sandbox/hutch/internal/sandbox/spec"
 )
 
@@ -58,7 +57,7 @@ func (m *Manager) guestFile(ctx context.Context, arch string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(m.Dirs.Cache, "lent", fmt.Sprintf("guest-%s-%08x", arch, crc32.ChecksumIEEE(program)))
+	path := filepath.Join(m.Dirs.Cache, "lent", "guest-"+arch+"-"+guestbin.Checksum(program))
 	info, _ := os.Stat(path)
 	if was, ok := comparedGuests.Load(path); ok && info != nil && isUnchanged(was.(fs.FileInfo), info) {
 		return path, nil

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/hutch-sandbox/hutch/internal/guest/monitor"
 	"github.com/hutch-sandbox/hutch/internal/host/home"
+	"github.com/hutch-sandbox/hutch/internal/sandbox/guestbin"
 )
 
 // monitorProgram returns the monitor's file. It is not the copy of the guest that
@@ -37,7 +37,7 @@ func (e *Engine) monitorProgram(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := e.path("bin", fmt.Sprintf("monitor-%08x", crc32.ChecksumIEEE(program)))
+	path := e.path("bin", "monitor-"+guestbin.Checksum(program))
 	if info, err := os.Stat(path); err != nil || info.Size() != int64(len(program)) || info.Mode()&0o100 == 0 {
 		// An older guest would take the role's name for a call from an image's entrypoint.
 		if !bytes.Contains(program, []byte(monitor.Role)) {

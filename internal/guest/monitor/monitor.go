@@ -97,8 +97,10 @@ func (m *monitor) start(calledOff <-chan struct{}) (*child, error) {
 	if err := m.Files.mountScratch(); err != nil {
 		return nil, err
 	}
+	mounted := make(chan error)
+	go func() { mounted <- m.Files.mountAll() }()
 	connected, err := m.startNetwork()
-	if err := cmp.Or(err, m.Files.mountAll()); err != nil {
+	if err := cmp.Or(err, <-mounted); err != nil {
 		return nil, err
 	}
 	await := func(step func() error) error {

@@ -66,16 +66,24 @@ var compactPrelude = sync.OnceValue(func() string {
 // Prelude is the code that a shell runs before it has a command.
 func Prelude(bash bool, funcs Defs, f Files) string {
 	var b strings.Builder
-	paths := strings.NewReplacer("@REPORT@", f.Task, "@DONE@", f.Done, "@WAKE@", f.Wake, "@HOOK@", exitHook)
 	if !bash {
-		paths.WriteString(&b, shPrelude)
+		b.WriteString(f.fillIn(shPrelude))
 		fmt.Fprintf(&b, "read -r __hutch <&3 || exit\n. %s\n", f.Task)
 		return b.String()
 	}
-	paths.WriteString(&b, compactPrelude())
+	b.WriteString(f.fillIn(compactPrelude()))
 	writeFuncs(&b, funcs)
 	fmt.Fprintf(&b, "builtin unset -v BASH_ENV\nbuiltin alias __hutch_turns='%s'\nbuiltin shopt -s expand_aliases\n", driver(f))
 	return b.String()
+}
+
+// fillIn replaces a prelude's placeholders. A strings.Replacer would go byte by byte, and
+// take a sixth of the guest's time in starting a shell.
+func (f Files) fillIn(prelude string) string {
+	for placeholder, text := range map[string]string{"@REPORT@": f.Task, "@DONE@": f.Done, "@WAKE@": f.Wake, "@HOOK@": exitHook} {
+		prelude = strings.ReplaceAll(prelude, placeholder, text)
+	}
+	return prelude
 }
 
 // writeFuncs defines each function by itself, so that one which bash prints

@@ -7,6 +7,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"sync"
 )
 
@@ -37,20 +38,38 @@ func (s Source) Get(ctx context.Context, arch string) ([]byte, error) {
 		return program, nil
 	}
 	if program, ok := loaded.Load(arch); ok {
-		return program.([]byte), nil
+		return program.(*loadedGuest).program, nil
 	}
 	program, err := embedded(arch), error(nil)
 	if program == nil {
 		program, err = s.cached(ctx, arch)
 	}
 	if err == nil {
-		loaded.Store(arch, program)
+		loaded.Store(arch, &loadedGuest{program, sync.OnceValue(func() string { return checksum(program) })})
 	}
 	return program, err
 }
 
 // loaded has each CPU's guest once this process has read it, which takes milliseconds of every start.
 var loaded sync.Map
+
+type loadedGuest struct {
+	program  []byte
+	checksum func() string
+}
+
+// Checksum tells one guest from another in a file's name. It is worked out only once for
+// a guest that is hutch's own, since every start needs it.
+func Checksum(program []byte) string {
+	for _, value := range loaded.Range {
+		if g := value.(*loadedGuest); len(g.program) == len(program) && &g.program[0] == &program[0] {
+			return g.checksum()
+		}
+	}
+	return checksum(program)
+}
+
+func checksum(program []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(program)) }
 
 func check(program []byte, arch string) error {
 	f, err := elf.NewFile(bytes.NewReader(program))

@@ -47,7 +47,7 @@ func ShareSurveys(t testing.TB, stateDir string) {
 	t.Helper()
 	program, err := testenv.Guest()
 	dirs, _ := home.Find(stateDir)
-	shared := filepath.Join(testenv.CacheDir(), fmt.Sprintf("surveys-%08x", crc32.ChecksumIEEE(program)))
+	shared := filepath.Join(testenv.CacheDir(), "surveys-"+guestbin.Checksum(program))
 	if err := cmp.Or(err, os.MkdirAll(shared, 0o700), os.MkdirAll(dirs.Cache, 0o700), os.Symlink(shared, dirs.Surveys())); err != nil {
 		t.Fatal(err)
 	}
