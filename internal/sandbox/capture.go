@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hutch-sandbox/hutch/internal/engine"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 // A draft is a snapshot that is not listed yet. Its directory keeps pruneLayers
@@ -78,6 +79,11 @@ func (d *draft) discard(ctx context.Context) {
 // publish lists the draft as a snapshot, unless another has taken its name.
 func (d *draft) publish(ctx context.Context, name string) error {
 	m := d.manager
+	// A loss of power must not leave a snapshot that is listed without its files. The
+	// sandbox runs again by now, and the native engine's layers are on this disk by default.
+	if err := home.Flush(m.snapshotDir(d.ID)); err != nil {
+		return fmt.Errorf("cannot write the snapshot to disk: %w", err)
+	}
 	unlock, err := m.lockSnapshots(ctx)
 	if err != nil {
 		return err

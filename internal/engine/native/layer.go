@@ -20,9 +20,9 @@ import (
 	"github.com/moby/go-archive"
 	"github.com/moby/go-archive/compression"
 	"github.com/opencontainers/go-digest"
-	"golang.org/x/sys/unix"
 
 	"github.com/hutch-sandbox/hutch/internal/guest/monitor"
+	"github.com/hutch-sandbox/hutch/internal/host/home"
 )
 
 // A layer's id is the digest of its archive if it came from one, and otherwise random.
@@ -141,17 +141,8 @@ func (e *Engine) unpack(ctx context.Context, blob io.Reader, want digest.Digest,
 			return record, err
 		}
 	}
-	return layerRecord{Size: t.size}, flush(dir)
-}
-
-// flush keeps a loss of power from leaving a layer that looks whole and is not.
-func flush(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return unix.Syncfs(int(f.Fd()))
+	// A loss of power must not leave a layer that looks whole and is not.
+	return layerRecord{Size: t.size}, home.Flush(dir)
 }
 
 // userXattr says that overlays are mounted in a user namespace.
