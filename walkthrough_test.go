@@ -22,7 +22,7 @@ func TestTheWalkThroughForBuilders(t *testing.T) {
 	}
 	// The modules are in Go's cache already, and the checkout has their sums.
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", page["setup"]+"cp ../hutch/go.sum .\n"+strings.Replace(page["run"], "tidy", "tidy -e 2>/dev/null", 1))
-	cmd.Dir, cmd.Stderr, cmd.Env = dir, t.Output(), append(os.Environ(), append(testbox.Env(t, cfg), "GOPROXY=off", "GOFLAGS=")...)
+	cmd.Dir, cmd.Stderr, cmd.Env = dir, t.Output(), append(os.Environ(), append(testbox.Env(t, cfg), "GOPROXY=off")...)
 	if out, err := cmd.Output(); err != nil || !strings.HasSuffix(string(out), page["output"]) {
 		t.Errorf("it ended with %v, and printed:\n%s\nThe page has:\n%s", err, out, page["output"])
 	}

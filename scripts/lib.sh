@@ -25,7 +25,7 @@ debian_like() { [ "$(uname -s)" = Linux ] && have apt-get && have dpkg-query; }
 become_root() {
 	[ "$(id -u)" != 0 ] || return 0
 	have sudo || die "${0##*/} needs root and sudo is not installed; run it as root"
-	exec sudo env "HUTCH_DEV_DIR=$HUTCH_DEV_DIR" "$scripts/${0##*/}" "$@"
+	exec sudo env "HUTCH_DEV_DIR=$HUTCH_DEV_DIR" "HUTCH_DEV_GOGC=${HUTCH_DEV_GOGC:-}" "$scripts/${0##*/}" "$@"
 }
 
 # ask_for_sudo PURPOSE asks for the password now, while nothing else is writing to the terminal.

@@ -32,6 +32,7 @@ func TestGet(t *testing.T) {
 	var builds atomic.Int32
 	source := Source{Cache: filepath.Join(t.TempDir(), "cache"), Building: func() { builds.Add(1) }}
 
+	realEnv := os.Environ()
 	// Settings of the user's that would spoil the build.
 	for name, value := range map[string]string{"GOFLAGS": "-race", "GOOS": "plan9", "CGO_ENABLED": "1", "GOWORK": "/no/go.work"} {
 		t.Setenv(name, value)
@@ -91,7 +92,7 @@ func TestGet(t *testing.T) {
 		overlay := map[string]any{"Replace": map[string]string{must(filepath.Abs("embedded/" + FileName(arch))): dir + "/guest"}}
 		os.WriteFile(dir+"/overlay.json", must(json.Marshal(overlay)), 0o600)
 		build := exec.Command("go", "build", "-buildvcs=false", "-tags", "embedguest", "-overlay", dir+"/overlay.json", "-o", dir+"/get", "./testdata/get")
-		build.Env = append(os.Environ(), "GOFLAGS=", "GOOS=", "CGO_ENABLED=", "GOWORK=")
+		build.Env = realEnv
 		if out, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
