@@ -56,6 +56,7 @@ type Conn struct {
 	streams  map[uint32]*Stream
 	count    [2]int    // live streams, by the side that opened them
 	last     [2]uint32 // the highest stream number, likewise
+	widened  int       // live streams that this side has widened
 	heard    time.Time
 	err      error
 }
@@ -179,7 +180,7 @@ func (c *Conn) open(ctx context.Context, kind Kind, payload []byte) (*Stream, er
 func (c *Conn) addLocked(id uint32) *Stream {
 	opener := Side(id % 2)
 	_, window := opener.limits()
-	s := &Stream{conn: c, id: id, window: window, credit: window, gone: make(chan struct{}), interrupt: make(chan struct{})}
+	s := &Stream{conn: c, id: id, window: window, peerWindow: window, credit: window, gone: make(chan struct{}), interrupt: make(chan struct{})}
 	s.changed.L = &c.mu
 	c.streams[id], c.last[opener] = s, id
 	c.count[opener]++

@@ -117,6 +117,78 @@ func TestRelay(t *testing.T) {
 	})
 }
 
+// download opens a guest's stream, to which the host writes without end. It reads that much,
+// and returns how far the host has then got ahead.
+func download(t *testing.T, guest *Conn, sent *atomic.Int64, size int64) (_ *Stream, ahead int64) {
+	sent.Store(0)
+	s := mustOpen(t, guest, Request{})
+	if _, err := io.CopyN(io.Discard, s.Pipe(), size); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Wait()
+	return s, sent.Load() - size
+}
+
+func hostThatSends(t *testing.T, pipe io.ReadWriteCloser) (sent *atomic.Int64) {
+	sent = new(atomic.Int64)
+	host := NewConn(pipe, Host, func(s *Stream) {
+		for s.Send(Data, make([]byte, MaxFrame)) == nil {
+			sent.Add(MaxFrame)
+		}
+	})
+	t.Cleanup(func() { host.Close() })
+	return sent
+}
+
+func TestAGuestWidensAFewLongDownloads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		sent, guest := hostThatSends(t, near), NewConn(far, Guest, nil)
+		defer guest.Close()
+		check := func(what string, size, window int64) *Stream {
+			s, ahead := download(t, guest, sent, size)
+			if ahead > window || ahead < window/2 {
+				t.Fatalf("%s: the host is %d bytes ahead, in a window of %d", what, ahead, window)
+			}
+			return s
+		}
+		check("a short one", hostWindow/2, guestWindow)
+		var last *Stream
+		for range maxWidened {
+			last = check("a long one", 2*hostWindow, hostWindow)
+		}
+		check("one too many", 2*hostWindow, guestWindow)
+		last.Close()
+		check("once one has ended", 2*hostWindow, hostWindow)
+	})
+}
+
+func TestADownloadGoesOnFromAHostThatCannotWiden(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		filtered, w := io.Pipe()
+		go func() {
+			defer w.Close()
+			for r := (frameReader{pipe: near, buf: make([]byte, 16<<10)}); ; {
+				if id, f, err := r.next(); err != nil {
+					return
+				} else if f.kind != kindWiden {
+					w.Write(rawFrame(id, f.kind, f.payload))
+				}
+			}
+		}()
+		guest := NewConn(far, Guest, nil)
+		defer guest.Close()
+		sent := hostThatSends(t, struct {
+			io.Reader
+			io.WriteCloser
+		}{filtered, near})
+		if _, ahead := download(t, guest, sent, 8*hostWindow); ahead > guestWindow {
+			t.Errorf("the host is %d bytes ahead", ahead)
+		}
+	})
+}
+
 func TestWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ours, theirs := open(t)

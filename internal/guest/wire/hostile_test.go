@@ -54,6 +54,7 @@ func TestBrokenLimits(t *testing.T) {
 		"huge frame":          {func(uint32) []byte { return []byte{0, 0, 0, 3, 18, 255, 255, 255, 255} }, 1, 0, "over the limit"},
 		"our stream":          {func(uint32) []byte { return rawFrame(firstStream, Data, half) }, 32, 2 * hostWindow, "overran"},
 		"its stream":          {func(uint32) []byte { return rawFrame(2, Data, half) }, 8, 2 * guestWindow, "overran"},
+		"its stream, widened": {func(uint32) []byte { return append(rawFrame(2, kindWiden, nil), rawFrame(2, Data, half)...) }, 8, 2 * guestWindow, "overran"},
 		"empty frames":        {func(uint32) []byte { return rawFrame(2, Data, nil) }, guestWindow/frameCost + 1, guestWindow, "overran"},
 		"many streams":        {func(n uint32) []byte { return rawFrame(2*n+2, Data, nil) }, MaxGuestStreams + 1, guestWindow, "too many streams"},
 		"credit, not owed":    {func(uint32) []byte { return rawFrame(firstStream, kindCredit, []byte{255, 255, 255, 255}) }, 1, 0, "did not owe"},
@@ -116,6 +117,7 @@ func TestStrayFramesAreDropped(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
+	f.Add(slices.Concat(rawFrame(2, kindWiden, nil), rawFrame(2, Message, []byte("{}")), rawFrame(2, kindWiden, nil), rawFrame(2, Data, []byte("x"))))
 	f.Add(slices.Concat(rawFrame(firstStream, Part, []byte(`{"exit":`)), rawFrame(firstStream, Data, []byte("x")), rawFrame(firstStream, Message, []byte(`{"code":1}}`))))
 	f.Add(slices.Concat(rawFrame(2, Message, []byte(`{"op":"proxy"}`)), rawFrame(2, Data, []byte("x")), rawFrame(2, End, nil), rawFrame(2, kindClose, nil)))
 	f.Add(slices.Concat(rawFrame(firstStream, kindCredit, []byte{0, 0, 0, 1}), rawFrame(firstStream, kindInterrupt, nil), []byte{0, 0, 0, 3, 18, 0, 1, 0, 1}))

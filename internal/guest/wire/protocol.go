@@ -52,6 +52,9 @@ const (
 	guestWindow     = 256 << 10
 	hostWindow      = 1 << 20
 	frameCost       = 128
+
+	// A guest widens this many of its own streams at a time, which bounds what it has to hold.
+	maxWidened = 8
 )
 
 // How a host shows that it still wants an [OpFreeze].
@@ -68,6 +71,7 @@ const (
 	kindCredit    Kind = 1 // a uint32 of window to return
 	kindClose     Kind = 2 // the sender will neither send nor read
 	kindInterrupt Kind = 3 // end the command, and then reply as usual
+	kindWiden     Kind = 4 // the sender takes hostWindow on this stream from now on; the other direction stays as it is
 )
 
 // Frames that arrive in order, within the window.

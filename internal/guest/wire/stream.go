@@ -16,7 +16,6 @@ var ErrReset = errors.New("the other end hung up")
 type Stream struct {
 	conn      *Conn
 	id        uint32
-	window    int
 	gone      chan struct{}
 	interrupt chan struct{}
 	lent      []byte // the payload that Recv last returned
@@ -24,6 +23,10 @@ type Stream struct {
 	// conn.mu guards these.
 	changed     sync.Cond
 	queue       []frame
+	window      int // the most that the peer may have sent without credit
+	peerWindow  int // the same for us
+	read        int // how much has been read, as far as hostWindow
+	widened     bool
 	credit      int // what we may still send
 	used        int // what the peer has sent and not been credited for
 	owed        int // the part of used that has been read
@@ -107,12 +110,27 @@ func (s *Stream) Recv() (Kind, []byte, error) {
 	s.queue[0] = frame{}
 	s.queue = s.queue[1:]
 	s.lent = f.payload
-	if s.owed += len(f.payload) + frameCost; s.owed >= s.window/4 && !s.hungUp {
+	s.read = min(s.read+len(f.payload), hostWindow)
+	s.widenLocked()
+	// An older peer goes on with the first window, so credit must not wait for more than that.
+	_, first := Side(s.id % 2).limits()
+	if s.owed += len(f.payload) + frameCost; s.owed >= first/4 && !s.hungUp {
 		c.queueLocked(s.id, kindCredit, binary.BigEndian.AppendUint32(nil, uint32(s.owed)))
 		s.used -= s.owed
 		s.owed = 0
 	}
 	return f.kind, f.payload, nil
+}
+
+// widenLocked gives a guest's stream a larger window once it has proved to be a download.
+// With the first window, the host would often have to wait for credit.
+func (s *Stream) widenLocked() {
+	c := s.conn
+	if c.side == Guest && s.window < hostWindow && s.read == hostWindow && c.widened < maxWidened && !s.hungUp {
+		s.window, s.widened = hostWindow, true
+		c.widened++
+		c.queueLocked(s.id, kindWiden, nil)
+	}
 }
 
 // Peek returns the kind of the next frame, and leaves the frame to Recv. If none comes
@@ -161,6 +179,9 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	s.closed, s.queue = true, nil
+	if s.widened {
+		c.widened--
+	}
 	s.hangUpLocked()
 	c.queueLocked(s.id, kindClose, nil)
 	// The opener keeps its place until the peer has let go too. So the peer
@@ -191,8 +212,11 @@ func (s *Stream) receiveLocked(f frame) error {
 	case f.kind == kindInterrupt && !s.interrupted:
 		s.interrupted = true
 		close(s.interrupt)
+	case f.kind == kindWiden:
+		s.credit += hostWindow - s.peerWindow
+		s.peerWindow = hostWindow
 	case f.kind == kindCredit:
-		if len(f.payload) != 4 || int64(binary.BigEndian.Uint32(f.payload)) > int64(s.window-s.credit) {
+		if len(f.payload) != 4 || int64(binary.BigEndian.Uint32(f.payload)) > int64(s.peerWindow-s.credit) {
 			return errors.New("the peer gave credit that it did not owe")
 		}
 		s.credit += int(binary.BigEndian.Uint32(f.payload))
