@@ -4,6 +4,9 @@ BUILD_FLAGS := -trimpath -tags embedguest
 
 .PHONY: build install try test test-agents test-kubernetes test-native test-trixie test-vm lint bench soak fuzz engines-down release guests
 
+# No test reads debugging information, which is a tenth of compiling. With the same flags, these share Go's cache.
+test test-agents test-kubernetes test-native test-trixie: export GOFLAGS := -gcflags=all=-dwarf=false -ldflags=-w $(shell go env GOFLAGS 2>/dev/null)
+
 build: guests
 	CGO_ENABLED=0 go build $(BUILD_FLAGS) -o bin/hutch ./cmd/hutch
 
