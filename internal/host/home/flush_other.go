@@ -1,8 +1,6 @@
-//go:build !linux
+//go:build !unix
 
 package home
 
-import "syscall"
-
-// Flush writes all that is pending to disk. Only Linux can limit that to one file system.
-func Flush(string) error { return syscall.Sync() }
+// Flush does nothing, because Windows lets only an administrator flush a whole disk.
+func Flush(string) error { return nil }
