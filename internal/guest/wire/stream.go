@@ -26,7 +26,6 @@ type Stream struct {
 	window      int // the most that the peer may have sent without credit
 	peerWindow  int // the same for us
 	read        int // how much has been read, as far as hostWindow
-	widened     bool
 	credit      int // what we may still send
 	used        int // what the peer has sent and not been credited for
 	owed        int // the part of used that has been read
@@ -113,8 +112,7 @@ func (s *Stream) Recv() (Kind, []byte, error) {
 	s.read = min(s.read+len(f.payload), hostWindow)
 	s.widenLocked()
 	// An older peer goes on with the first window, so credit must not wait for more than that.
-	_, first := Side(s.id % 2).limits()
-	if s.owed += len(f.payload) + frameCost; s.owed >= first/4 && !s.hungUp {
+	if s.owed += len(f.payload) + frameCost; s.owed >= s.firstWindow()/4 && !s.hungUp {
 		c.queueLocked(s.id, kindCredit, binary.BigEndian.AppendUint32(nil, uint32(s.owed)))
 		s.used -= s.owed
 		s.owed = 0
@@ -122,12 +120,18 @@ func (s *Stream) Recv() (Kind, []byte, error) {
 	return f.kind, f.payload, nil
 }
 
+// firstWindow is the window that both directions start with.
+func (s *Stream) firstWindow() int {
+	_, window := Side(s.id % 2).limits()
+	return window
+}
+
 // widenLocked gives a guest's stream a larger window once it has proved to be a download.
 // With the first window, the host would often have to wait for credit.
 func (s *Stream) widenLocked() {
 	c := s.conn
 	if c.side == Guest && s.window < hostWindow && s.read == hostWindow && c.widened < maxWidened && !s.hungUp {
-		s.window, s.widened = hostWindow, true
+		s.window = hostWindow
 		c.widened++
 		c.queueLocked(s.id, kindWiden, nil)
 	}
@@ -179,7 +183,7 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	s.closed, s.queue = true, nil
-	if s.widened {
+	if s.window > s.firstWindow() {
 		c.widened--
 	}
 	s.hangUpLocked()
